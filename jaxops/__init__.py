@@ -1,0 +1,30 @@
+"""Differentiable ops on JAX, with the names and meanings of PaddlePaddle 3.3."""
+
+from jaxops import ops  # registers the ops, which the modules below publish  # isort: skip
+from jaxops import amp, errors, jit, linalg, nn, static, testing
+from jaxops.core import op
+from jaxops.core.generator import seed
+from jaxops.core.indices import checked
+from jaxops.core.registry import published
+from jaxops.dtypes import (
+    bfloat16,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+)
+from jaxops.dtypes import bool_ as bool
+from jaxops.places import CPUPlace, CUDAPlace, TPUPlace
+from jaxops.static.guards import disable_static, enable_static, in_dynamic_mode
+from jaxops.tensor import Tensor, to_tensor
+from jaxops.transforms import grad, value_and_grad
+
+__version__ = "0.1.0"
+
+globals().update(published(""))

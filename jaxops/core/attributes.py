@@ -1,0 +1,43 @@
+"""Attributes: the arguments that are compiled into an op rather than traced."""
+
+from types import FunctionType
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxops.core.handles import Box, Symbol
+from jaxops.errors import ArgumentTypeError
+
+ATOMS = frozenset({type(None), bool, int, float, complex, str, type(...)})
+_MAX_ARRAY_SIZE = 1024
+
+
+def freeze(value: Any, argument: str) -> Any:
+    """An immutable form of ``value`` whose ``repr`` identifies it.
+
+    Compiled code is cached by that ``repr``, since ``1``, ``1.0`` and ``True`` are equal.
+    """
+    if type(value) in ATOMS:
+        return value
+    if isinstance(value, list | tuple | range):
+        if ATOMS.issuperset(map(type, value)):
+            return tuple(value)
+        return tuple(freeze(item, argument) for item in value)
+    if isinstance(value, np.dtype | type | FunctionType):
+        return value
+    if isinstance(value, slice):
+        return slice(*freeze((value.start, value.stop, value.step), argument))
+    if isinstance(value, Box):
+        value = value.array
+    if isinstance(value, jax.core.Tracer | Symbol):
+        raise ArgumentTypeError(
+            f"{argument} must be known when the op is compiled, received the traced value "
+            f"{value!r:.80}: pass a Python value"
+        )
+    if isinstance(value, jax.Array | np.ndarray | np.generic) and value.size <= _MAX_ARRAY_SIZE:
+        return freeze(value.tolist(), argument)
+    raise ArgumentTypeError(
+        f"{argument} must be a number, string, dtype or a short sequence of them, "
+        f"received {type(value).__name__} {value!r:.60}"
+    )

@@ -1,0 +1,75 @@
+"""Matching a call's arguments to an op's parameters, once for each way of spelling the call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxops.core.attributes import ATOMS, freeze
+from jaxops.core.definition import Kernel, Op
+from jaxops.errors import ArgumentTypeError
+
+# Paddle 3.3 also accepts PyTorch's names for these parameters.
+_TORCH_NAMES = {
+    "input": ("x", "arr"),
+    "tensors": ("x",),
+    "other": ("y",),
+    "exponent": ("y",),
+    "target": ("label",),
+    "dim": ("axis",),
+    "dims": ("repeat_times",),
+    "start_dim": ("start_axis",),
+    "end_dim": ("stop_axis",),
+    "size": ("shape",),
+    "eps": ("epsilon",),
+}
+# The dispatcher acts on these. An op declares one only to fix its position.
+_CONTROLS = ("name", "out", "inplace", "seed")
+_MAX_KERNELS = 512
+
+
+def _own_name(op: Op, keyword: str) -> str:
+    if keyword in op.parameters or not op.torch_names:
+        return keyword
+    return next((n for n in _TORCH_NAMES.get(keyword, ()) if n in op.parameters), keyword)
+
+
+class Binding:
+    """Which of a call's values, positional ones first, are operands, attributes and controls."""
+
+    def __init__(self, op: Op, n_positional: int, keywords: Sequence[str]) -> None:
+        named = {_own_name(op, word): slot for slot, word in enumerate(keywords, n_positional)}
+        try:
+            if len(named) < len(keywords):
+                raise TypeError(f"one argument is given under two names in {list(keywords)}")
+            slots = op.signature.bind(*range(n_positional), **named).arguments
+        except TypeError as error:
+            accepted = ", ".join(op.signature.parameters)
+            raise ArgumentTypeError(f"{error}; the parameters are {accepted}") from None
+        self.op = op
+        self.controls = {
+            name: slots.pop(name)
+            for name in _CONTROLS
+            if name in slots and (name != "seed" or op.key)
+        }
+        self.operand_names = [name for name in slots if name in op.operands]
+        self.operand_slots = [slots[name] for name in self.operand_names]
+        if op.key and op.key not in slots:
+            self.operand_names.append(op.key)
+        self.attribute_slots = {n: slot for n, slot in slots.items() if n not in op.operands}
+        self.is_plain = bool(self.operand_slots) and not (self.controls or op.key)
+        self.only_kernel = None if self.attribute_slots else Kernel(op, self.operand_names, {})
+        self._kernels: dict[str, Kernel] = {}
+
+    def kernel(self, values: Sequence[Any]) -> Kernel:
+        """The kernel for the attributes among ``values``."""
+        frozen = []
+        for name, slot in self.attribute_slots.items():
+            value = values[slot]
+            frozen.append(value if type(value) in ATOMS else freeze(value, name))
+        identity = repr(frozen)
+        kernel = self._kernels.get(identity)
+        if kernel is None:
+            if len(self._kernels) >= _MAX_KERNELS:
+                self._kernels.clear()
+            attributes = dict(zip(self.attribute_slots, frozen, strict=True))
+            kernel = self._kernels[identity] = Kernel(self.op, self.operand_names, attributes)
+        return kernel

@@ -1,0 +1,179 @@
+"""Calling an op on arrays, Tensors or Variables. The only place that tells them apart."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from jaxops import dtypes
+from jaxops.core import convert, generator, inplace, staging
+from jaxops.core.binding import Binding
+from jaxops.core.definition import Kernel, Op
+from jaxops.core.handles import Box, Handle, Symbol
+from jaxops.errors import ArgumentTypeError, JaxopsError
+
+_ARRAY, _BOX, _NUMBER, _OTHER = range(4)
+
+
+class _Kinds(dict[type, int]):
+    """The kind of each type. One lookup is cheaper than a chain of ``isinstance``."""
+
+    def __missing__(self, cls: type) -> int:
+        if issubclass(cls, jax.Array | jax.core.Tracer):
+            kind = _ARRAY
+        elif cls in (float, bool, complex, type(None)):
+            kind = _NUMBER
+        else:
+            kind = _BOX if issubclass(cls, Box) else _OTHER
+        self[cls] = kind
+        return kind
+
+
+_KINDS = _Kinds()
+
+
+def entry_point(op: Op) -> Callable[..., Any]:
+    """The function that users call. Its first branch is the hot path of every eager call."""
+    bindings: dict[Any, Binding] = {}
+    spread_at = next((i for i, t in enumerate(op.traits.values()) if "variadic" in t), None)
+
+    @functools.wraps(op.fn)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            if spread_at is not None and len(args) > spread_at and type(args[spread_at]) is int:
+                args = _gather_sizes(args, spread_at)
+            spelling = (len(args), *kwargs) if kwargs else len(args)
+            binding = bindings.get(spelling)
+            if binding is None:
+                binding = bindings[spelling] = Binding(op, len(args), tuple(kwargs))
+            if kwargs:
+                args += tuple(kwargs.values())
+            kernel = binding.only_kernel or binding.kernel(args)
+            if binding.is_plain:
+                box = None
+                operands: list[Any] = []
+                for slot in binding.operand_slots:
+                    value = args[slot]
+                    kind = _KINDS[type(value)]
+                    if kind == _BOX:
+                        box, value = value, value.array
+                    elif kind != _ARRAY and not (operands and _is_ready(value, kind)):
+                        break
+                    operands.append(value)
+                else:
+                    if op.check is not None:
+                        kernel.check(operands)
+                    result = kernel.run(*operands)
+                    return result if box is None else _boxed(result, box, kernel)
+            return _call_in_any_mode(binding, kernel, args)
+        except JaxopsError as error:
+            error.op = op.name  # as `blaming` does, without its cost on every call
+            raise
+
+    call.op = op  # type: ignore[attr-defined]
+    call.__signature__ = op.signature  # type: ignore[attr-defined]
+    return call
+
+
+def _is_ready(value: Any, kind: int) -> bool:
+    return kind == _NUMBER or (type(value) is int and -(2**31) <= value < 2**31)
+
+
+def _gather_sizes(args: tuple[Any, ...], start: int) -> tuple[Any, ...]:
+    """Turn ``zeros(2, 3)`` into ``zeros((2, 3))``."""
+    stop = start
+    while stop < len(args) and type(args[stop]) is int:
+        stop += 1
+    return (*args[:start], args[start:stop], *args[stop:])
+
+
+def _boxed(result: Any, box: Box, kernel: Kernel) -> Any:
+    if _KINDS[type(result)] != _ARRAY:
+        boxed = jax.tree.map(type(box), result)
+        if kernel.op.view:
+            for i, piece in enumerate(boxed):
+                piece.share_storage(box, kernel, i)
+        return boxed
+    boxed = type(box)(result)
+    if kernel.op.view:
+        boxed.share_storage(box, kernel, 0)
+    return boxed
+
+
+def _is_handle(value: Any) -> bool:
+    return isinstance(value, Handle)
+
+
+def prepare(op: Op, names: Sequence[str], values: Sequence[Any]) -> tuple[list[Any], list[Box]]:
+    """Operands that ``jit`` accepts, with Variables left as they are, and the Tensors met."""
+    boxes: list[Box] = []
+
+    def leaf(name: str, value: Any) -> Any:
+        kind = _KINDS[type(value)]
+        if kind == _BOX:
+            boxes.append(value)
+            return value.array
+        if kind == _ARRAY or _is_ready(value, kind) or isinstance(value, Symbol):
+            return value
+        if type(value) is int:
+            floats = any(dtypes.is_inexact(x.dtype) for x in values if hasattr(x, "dtype"))
+            return convert.python_integer(value, name, floats)
+        return convert.host_array(value, name)
+
+    def tree(name: str, value: Any) -> Any:
+        if type(value) is list and all(_KINDS[type(x)] == _ARRAY for x in value):
+            return value
+        return jax.tree.map(functools.partial(leaf, name), value, is_leaf=_is_handle)
+
+    operands = [
+        (tree if "tree" in op.traits[name] else leaf)(name, value)
+        for name, value in zip(names, values, strict=True)
+    ]
+    return operands, boxes
+
+
+def _program_for(kernel: Kernel, values: Sequence[Any]) -> staging.Recorder | None:
+    """The Program that this call belongs in, if any."""
+    guarded = staging.recorder.get()
+    leaves = jax.tree.leaves(values)
+    for value in leaves:
+        if isinstance(value, Symbol):
+            return guarded or value.recorder
+    if guarded is None or staging.is_staging():  # staging: called from inside another op
+        return None
+    # A random op is recorded even on constants, or every run would repeat one draw.
+    has_array = any(hasattr(value, "shape") for value in leaves)
+    return guarded if kernel.needs_key(values) or not has_array else None
+
+
+def _call_in_any_mode(binding: Binding, kernel: Kernel, args: Sequence[Any]) -> Any:
+    op = kernel.op
+    controls = {name: args[slot] for name, slot in binding.controls.items()}
+    if not isinstance(controls.get("name"), str | None):
+        raise ArgumentTypeError(f"name must be a string, received {controls['name']!r}")
+    values = [args[slot] for slot in binding.operand_slots]
+    values += [None] * (len(kernel.names) - len(values))  # the key, when it was not given
+    program = _program_for(kernel, values)
+    if controls.get("seed") and kernel.needs_key(values):
+        values = kernel.with_key(values, generator.key_from_seed(controls["seed"]))
+    if program is not None:
+        result = program.record(kernel, values)
+    else:
+        operands, boxes = prepare(op, kernel.names, values)
+        result = run(kernel, operands)
+        if boxes:
+            result = _boxed(result, boxes[0], kernel)
+    if controls.get("inplace"):
+        return inplace.overwrite(values[0], result, op)
+    if controls.get("out") is not None:
+        return inplace.write_out(controls["out"], result)
+    return result
+
+
+def run(kernel: Kernel, operands: Sequence[Any]) -> Any:
+    """Check the operands' values, draw a key if one is needed, and run the kernel."""
+    kernel.check(operands)
+    if kernel.needs_key(operands):
+        operands = kernel.with_key(operands, generator.next_key())
+    return kernel.run(*operands)

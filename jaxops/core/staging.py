@@ -1,0 +1,32 @@
+"""What is being recorded right now: a jaxpr by JAX, or a Program by us."""
+
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+
+
+class Recorder(Protocol):
+    """A Program, as the dispatcher sees it."""
+
+    def record(self, kernel: Any, operands: list[Any]) -> Any: ...
+
+
+recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+
+_probe = jax.jit(lambda: False)
+
+
+def is_staging() -> bool:
+    """Whether calls are being staged (``jit``, ``scan``, ``checkpoint``) rather than run."""
+    return isinstance(_probe(), jax.core.Tracer)
+
+
+def concrete(value: Any) -> np.ndarray | None:
+    """The value on the host, or ``None`` when it is absent or not known yet."""
+    if isinstance(value, jax.core.Tracer):
+        value = value.to_concrete_value()
+    if value is None or isinstance(value, jax.ShapeDtypeStruct):
+        return None
+    return np.asarray(value)

@@ -1,0 +1,65 @@
+"""Functions that write state back. Each wraps a pure op in ``jaxops.ops``."""
+
+from typing import Any
+
+from jaxops import ops
+from jaxops.core.handles import Box
+from jaxops.core.inplace import read_state, write_states
+from jaxops.errors import blaming
+from jaxops.ops.norm import uses_batch_statistics
+
+
+def batch_norm(
+    x: Any,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: Any = 0.9,
+    epsilon: Any = 1e-5,
+    data_format: str = "NCHW",
+    use_global_stats: bool | None = None,
+    name: str | None = None,
+) -> Any:
+    """Batch normalisation that updates the running statistics in place while training.
+
+    To be updated they must be Tensors, Variables or ``jax.Ref``s; ``None`` tracks nothing. For
+    immutable arrays use ``jaxops.ops.batch_norm``, which returns the new statistics.
+    """
+    result = ops.batch_norm(
+        x, read_state(running_mean), read_state(running_var), weight, bias,
+        training, momentum, epsilon, data_format, use_global_stats,
+    )  # fmt: skip
+    if uses_batch_statistics(training, use_global_stats):
+        with blaming("batch_norm"):
+            write_states(
+                "use jaxops.ops.batch_norm, which returns the new statistics",
+                running_mean=(running_mean, result.running_mean),
+                running_var=(running_var, result.running_var),
+            )
+    return result.y
+
+
+def embedding(
+    x: Any,
+    weight: Any,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    sparse: bool = False,
+    scale_grad_by_freq: bool = False,
+    name: str | None = None,
+) -> Any:
+    """The rows of ``weight`` that the ids in ``x`` name. Row ``padding_idx`` reads as zeros.
+
+    With ``max_norm``, those rows are first scaled down to that norm, in place if ``weight`` is a
+    Tensor. ``sparse`` does not change the gradient's values, and JAX always stores it densely.
+    """
+    if max_norm is None:
+        return ops.embedding(x, weight, padding_idx, scale_grad_by_freq)
+    table = ops.embedding_renorm(x, weight, max_norm, norm_type)
+    rows = ops.embedding(x, table, padding_idx, scale_grad_by_freq)
+    if isinstance(weight, Box) and isinstance(table, Box):
+        weight.store(table.array)
+    return rows

@@ -1,0 +1,132 @@
+"""Python's operators and indexing, shared by Tensors and Variables."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from jaxops import dtypes
+from jaxops.core.handles import Box, Handle, Symbol
+from jaxops.core.staging import concrete
+from jaxops.dtypes import DTypeLike
+from jaxops.errors import ArgumentTypeError, OutOfRangeError
+from jaxops.ops import arithmetic, indexing, logic, manipulation, products, unary
+
+_Method = Callable[..., Any]
+
+
+def _reflected(fn: _Method) -> _Method:
+    return lambda self, other: fn(other, self)
+
+
+def _equality(fn: _Method) -> _Method:
+    """``x == None`` is false, not an error, so that ``x in [None]`` works."""
+    return lambda self, other: NotImplemented if isinstance(other, str | None) else fn(self, other)
+
+
+def is_mask(item: Any) -> bool:
+    return bool(getattr(item, "dtype", None) == dtypes.bool_)
+
+
+def _as_index_item(item: Any) -> Any:
+    if isinstance(item, list | range):
+        return np.asarray(item, None if len(item) else dtypes.int32)
+    return item.array if isinstance(item, Box) else item
+
+
+def _mask_positions(mask: Any, shape: list[int]) -> list[np.ndarray]:
+    values = None if isinstance(mask, Symbol) else concrete(mask)
+    if values is None:
+        raise ArgumentTypeError(
+            "a boolean index must be concrete, since it decides the result's shape: "
+            "use where or masked_fill"
+        )
+    if not values.ndim or list(values.shape) != shape[: values.ndim]:
+        raise OutOfRangeError(
+            f"a boolean index must have the shape of the axes it covers, which start {shape}, "
+            f"received {list(values.shape)}"
+        )
+    return list(np.nonzero(values))
+
+
+def split_index(index: Any, shape: list[int]) -> tuple[tuple[Any, ...], list[Any]]:
+    """An index as ``ops.getitem`` takes it. Offsets are traced, so new ones do not recompile."""
+    items = [_as_index_item(item) for item in (index if isinstance(index, tuple) else (index,))]
+    widths = [item.ndim if is_mask(item) else item is not None and item is not ... for item in items]
+    spec: list[Any] = []
+    arrays: list[Any] = []
+    axis = 0
+    for item, width in zip(items, widths, strict=True):
+        if isinstance(item, slice):
+            is_known = axis < len(shape) and shape[axis] >= 0
+            bounds = [None if n is None else operator.index(n) for n in (item.start, item.stop, item.step)]
+            span = range(*slice(*bounds).indices(shape[axis])) if is_known else range(0)
+            is_window = span.step == 1 and 0 < len(span) < shape[axis]
+            spec.append(len(span) if is_window else slice(*bounds))
+            arrays += [span.start] if is_window else []
+        elif item is None or item is ...:
+            spec.append(item)
+        else:
+            found = _mask_positions(item, shape[axis:]) if is_mask(item) else [item]
+            spec += [indexing.ARRAY] * len(found)
+            arrays += found
+        axis += len(shape) - sum(widths) if item is ... else width
+    return tuple(spec), arrays
+
+
+class Operators(Handle):
+    """Operators, and the methods that are not ops."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # makes `ndarray + x` defer to our operator
+    __hash__ = object.__hash__
+
+    __add__, __radd__ = arithmetic.add, _reflected(arithmetic.add)
+    __sub__, __rsub__ = arithmetic.subtract, _reflected(arithmetic.subtract)
+    __mul__, __rmul__ = arithmetic.multiply, _reflected(arithmetic.multiply)
+    __truediv__, __rtruediv__ = arithmetic.divide, _reflected(arithmetic.divide)
+    __floordiv__, __rfloordiv__ = arithmetic.floor_divide, _reflected(arithmetic.floor_divide)
+    __mod__, __rmod__ = arithmetic.remainder, _reflected(arithmetic.remainder)
+    __pow__, __rpow__ = arithmetic.pow, _reflected(arithmetic.pow)
+    __matmul__, __rmatmul__ = products.matmul, _reflected(products.matmul)
+    __and__, __rand__ = logic.bitwise_and, _reflected(logic.bitwise_and)
+    __or__, __ror__ = logic.bitwise_or, _reflected(logic.bitwise_or)
+    __xor__, __rxor__ = logic.bitwise_xor, _reflected(logic.bitwise_xor)
+    __neg__, __pos__ = unary.neg, manipulation.clone
+    __abs__, __invert__ = unary.abs, logic.bitwise_not
+    __lt__, __le__ = logic.less_than, logic.less_equal
+    __gt__, __ge__ = logic.greater_than, logic.greater_equal
+    __eq__, __ne__ = _equality(logic.equal), _equality(logic.not_equal)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements, or -1 if that is not known yet."""
+        return -1 if -1 in self.shape else math.prod(self.shape)
+
+    @property
+    def T(self) -> Any:  # noqa: N802
+        """The axes in reverse order."""
+        return manipulation.transpose(self, range(self.ndim)[::-1])
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def astype(self, dtype: DTypeLike) -> Any:
+        return manipulation.cast(self, dtype)
+
+    def __getitem__(self, index: Any) -> Any:
+        return indexing.getitem(self, *split_index(index, self.shape))
+
+    def __len__(self) -> int:
+        if not self.ndim or self.shape[0] < 0:
+            raise ArgumentTypeError(f"an array of shape {self.shape} has no known length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))

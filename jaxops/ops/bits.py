@@ -1,0 +1,62 @@
+"""Random bits and the basic distributions made from them."""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxops import dtypes
+from jaxops.dtypes import DType
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_KEY_PARITY = np.uint32(0x1BD11BDA)
+
+
+def _threefry_unrolled(key: Array, shape: Sequence[int], dtype: DType) -> Array:
+    """The bits of ``jax.random.bits``, in one fusion. On CPU, JAX loops over the rounds."""
+    k0, k1 = jax.random.key_data(key)
+    keys = (k0, k1, k0 ^ k1 ^ _KEY_PARITY)
+    b = lax.iota(np.uint32, math.prod(shape)).reshape(shape) + k1
+    a = jnp.broadcast_to(k0, b.shape)
+    for block in range(1, 6):
+        for rotation in _ROTATIONS[(block - 1) % 2]:
+            a = a + b
+            b = ((b << rotation) | (b >> (32 - rotation))) ^ a
+        a, b = a + keys[block % 3], b + (keys[(block + 1) % 3] + block)
+    return a ^ b if dtype.itemsize == 4 else (a.astype(dtype) << 32) | b.astype(dtype)
+
+
+def random_bits(key: Array, shape: Sequence[int], dtype: DType) -> Array:
+    """Uniform uint32 or uint64 values, the same on every platform."""
+
+    def native(key: Array) -> Array:
+        return jax.random.bits(key, shape, dtype)
+
+    is_default = str(jax.random.key_impl(key)) == "threefry2x32" and jax.threefry_partitionable.value
+    if not is_default or math.prod(shape) >= 2**32:
+        return native(key)
+    return lax.platform_dependent(
+        key, cpu=lambda key: _threefry_unrolled(key, shape, dtype), default=native
+    )
+
+
+def unit_uniform(key: Array, shape: Sequence[int], dtype: DType) -> Array:
+    """Multiples of the dtype's epsilon in ``[0, 1)``, for float32 or float64."""
+    unsigned, info = np.dtype(f"uint{8 * dtype.itemsize}"), jnp.finfo(dtype)
+    mantissa = random_bits(key, shape, unsigned) >> (info.bits - info.nmant)
+    return lax.bitcast_convert_type(mantissa | np.ones((), dtype).view(unsigned), dtype) - 1
+
+
+def unit_normal(key: Array, shape: Sequence[int], dtype: DType) -> Array:
+    """Standard normal values, in float32 for half precision, whose tails would be cut short."""
+    wide = dtypes.accumulator(dtype)
+    centred = 2 * unit_uniform(key, shape, wide) - (1 - float(jnp.finfo(wide).eps))
+    return math.sqrt(2) * lax.erf_inv(centred)
+
+
+def keep_mask(key: Array, shape: Sequence[int], drop_rate: Array) -> Array:
+    """False with probability ``drop_rate``."""
+    return unit_uniform(key, shape, dtypes.float32) >= drop_rate.astype(dtypes.float32)

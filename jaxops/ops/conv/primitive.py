@@ -1,0 +1,96 @@
+"""Convolution as a JAX primitive, so that each derivative gets its own form on each platform.
+
+``sum(y * conv(x, w))`` is linear in each of ``x``, ``w`` and ``y``. The primitive computes the
+gradient of that sum in one of them from the other two. Its derivatives, of every order and in both
+modes, are therefore the same primitive with another role wanted.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jaxops.core.promotion import widen
+from jaxops.ops.conv.forms import Convolution, Native, for_cpu
+
+_ROLES = ("input", "weight", "output")
+_conv_p = Primitive("jaxops_conv")
+
+
+def _others(wanted: str) -> list[str]:
+    return [role for role in _ROLES if role != wanted]
+
+
+def _bind(conv: Convolution, wanted: str, **given: Array) -> Array:
+    operands = [given[role] for role in _others(wanted)]
+    # Under shard_map, an operand that is the same on every device must be marked as varying like
+    # the other, so that its gradient is summed over the devices.
+    varying = [jax.typeof(x).manual_axis_type.varying for x in operands]
+    marked = (
+        lax.pcast(x, tuple(other - own), to="varying") if other - own else x
+        for x, own, other in zip(operands, varying, reversed(varying), strict=True)
+    )
+    result: Array = _conv_p.bind(*marked, conv=conv, wanted=wanted)
+    return result
+
+
+def convolve(conv: Convolution, x: Array, w: Array) -> Array:
+    """The convolution of non-empty operands of one dtype."""
+    return _bind(conv, "output", input=x, weight=w)
+
+
+def _native(a: Array, b: Array, *, conv: Convolution, wanted: str) -> Any:
+    return getattr(Native(conv), wanted)(a, b)
+
+
+def _tuned(a: Array, b: Array, *, conv: Convolution, wanted: str) -> Any:
+    return getattr(for_cpu(conv), wanted)(widen(a, a.dtype), widen(b, b.dtype)).astype(a.dtype)
+
+
+def _abstract(a: Any, b: Any, **params: Any) -> Any:
+    return jax.make_jaxpr(functools.partial(_native, **params))(a, b).out_avals[0]
+
+
+def _transpose(position: int, cotangent: Array, a: Any, b: Any, *, conv: Convolution, wanted: str) -> Array:
+    given = dict(zip(_others(wanted), (a, b), strict=True)) | {wanted: cotangent}
+    return _bind(conv, _others(wanted)[position], **given)
+
+
+def _batch(
+    operands: Sequence[Array], axes: Sequence[int | None], *, conv: Convolution, wanted: str
+) -> tuple[Array, int]:
+    """Fold the mapped axis into the images if they share one weight, else into the groups."""
+    count = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
+    mapped = dict(zip(_others(wanted), zip(operands, axes, strict=True), strict=True))
+    shares_weight = wanted != "weight" and mapped["weight"][1] is None
+    images, groups = conv.input_shape[0], conv.groups
+    folded = conv.resized(images * count, groups) if shares_weight else conv.resized(images, groups * count)
+
+    def target(role: str) -> int:
+        return 0 if shares_weight or role == "weight" else conv.window.channel_axis
+
+    def fold(role: str) -> Array:
+        x, axis = mapped[role]
+        if shares_weight and role == "weight":
+            return x
+        x = jnp.moveaxis(batching.bdim_at_front(x, axis, count), 0, target(role))
+        return lax.collapse(x, target(role), target(role) + 2)
+
+    shape, axis = getattr(conv, f"{wanted}_shape"), target(wanted)
+    unfolded = (*shape[:axis], count, *shape[axis:])
+    if not count:
+        return jnp.zeros(unfolded, operands[0].dtype), axis
+    return _bind(folded, wanted, **{role: fold(role) for role in mapped}).reshape(unfolded), axis
+
+
+_conv_p.def_impl(_native)
+_conv_p.def_abstract_eval(_abstract)
+mlir.register_lowering(_conv_p, mlir.lower_fun(_native, multiple_results=False))
+mlir.register_lowering(_conv_p, mlir.lower_fun(_tuned, multiple_results=False), platform="cpu")
+ad.defbilinear(_conv_p, functools.partial(_transpose, 0), functools.partial(_transpose, 1))
+batching.primitive_batchers[_conv_p] = _batch

@@ -1,0 +1,51 @@
+"""Building blocks that are right where XLA's own are silently wrong."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxops import dtypes
+
+
+@jax.custom_jvp
+def true_divide(x: Array, y: Array) -> Array:
+    """``x / y`` correctly rounded, for inexact operands of one dtype.
+
+    XLA multiplies by the reciprocal of a broadcast divisor, so ``41k / 41`` falls short of ``k``.
+    A divisor that depends on each element of ``x`` rules that out, and still fuses.
+    """
+    return x / jnp.where(x != x, 1, y)
+
+
+true_divide.defjvps(
+    lambda dx, _, x, y: dx / y,
+    lambda dy, quotient, x, y: -dy * true_divide(quotient, y),
+)
+
+
+def extreme(x: Array, axes: Sequence[int], keepdims: bool = False, *, largest: bool) -> Array:
+    """The maximum or minimum. XLA's CPU kernel drops NaN from 4,096 elements; this keeps it."""
+    result = (jnp.max if largest else jnp.min)(x, tuple(axes), keepdims=keepdims)
+    if not dtypes.is_float(x.dtype):
+        return result
+    # Squares never cancel, so their sum is NaN exactly when an element is. Sums vectorise well.
+    values = lax.stop_gradient(x)
+    has_nan = jnp.isnan(jnp.sum(values * values, tuple(axes), keepdims=keepdims))
+    return jnp.where(has_nan, jnp.nan, result)
+
+
+def finite_peak(x: Array, axes: Sequence[int]) -> Array:
+    """What to subtract before ``exp``: the maximum, or 0 where that is not finite."""
+    peak = jnp.max(lax.stop_gradient(x), tuple(axes), keepdims=True, initial=-jnp.inf)
+    return jnp.where(jnp.isfinite(peak), peak, 0)
+
+
+@jax.custom_jvp
+def scale_gradient(x: Array, factor: Array) -> Array:
+    """``x`` itself, with its derivative multiplied by ``factor``."""
+    return x
+
+
+scale_gradient.defjvps(lambda dx, _, x, factor: dx * factor, None)

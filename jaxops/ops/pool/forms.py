@@ -1,0 +1,133 @@
+"""Sums and maxima over windows: XLA's ``reduce_window``, and faster forms for CPU."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxops import dtypes
+from jaxops.ops.conv.forms import Convolution
+from jaxops.ops.conv.primitive import convolve
+from jaxops.ops.windows import MAX_UNROLLED_TAPS, Window
+
+
+def _reduce_window(x: Any, identity: Any, combine: Callable[..., Any], window: Window) -> Any:
+    return lax.reduce_window(
+        x,
+        identity,
+        combine,
+        window.laid_out(1, 1, window.size),
+        window.laid_out(1, 1, window.stride),
+        window.laid_out((0, 0), (0, 0), window.padding),
+    )
+
+
+def _tiles(x: Array, window: Window, fill: float = 0) -> Array:
+    """For windows that do not overlap: each spatial axis split into (window, tap)."""
+    counts = window.counts(x.shape)
+    pads = [
+        (low, count * k - n - low)
+        for n, count, k, (low, _) in zip(window.spatial(x.shape), counts, window.size, window.padding, strict=True)
+    ]
+    split = [n for pair in zip(counts, window.size, strict=True) for n in pair]
+    return window.pad(x, pads, fill).reshape(window.laid_out(len(x), x.shape[window.channel_axis], split))
+
+
+def _tap_axes(window: Window) -> tuple[int, ...]:
+    return tuple(axis + i + 1 for i, axis in enumerate(window.axes))
+
+
+def _is_tiled(x: Array, window: Window) -> bool:
+    axes = zip(window.size, window.stride, window.counts(x.shape), strict=True)
+    return all(size == stride or count == 1 for size, stride, count in axes)
+
+
+def window_sums(x: Array, window: Window) -> Array:
+    """The sum of each window."""
+
+    def native(x: Array) -> Any:
+        return _reduce_window(x, 0.0, lax.add, window)
+
+    def tuned(x: Array) -> Any:
+        if window.n_taps > 16 and _is_tiled(x, window):
+            return _tiles(x, window).sum(_tap_axes(window))
+        channels = x.shape[window.channel_axis]
+        if window.n_taps > MAX_UNROLLED_TAPS or not x.size:
+            return native(x)
+        ones = jnp.ones((channels, 1, *window.size), x.dtype)
+        return convolve(Convolution(window, channels, x.shape, ones.shape, None), x, ones)
+
+    sums: Array = lax.platform_dependent(x, cpu=tuned, default=native)
+    return sums
+
+
+def first_maximum_positions(x: Array, window: Window) -> Array:
+    """For each window, the flat position in the plane of its first NaN or else first maximum."""
+    plane = window.spatial(x.shape)
+    positions = jnp.arange(math.prod(plane), dtype=dtypes.int32).reshape(window.laid_out(1, 1, plane))
+
+    def better(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+        is_tie = (a[0] == b[0]) | ((a[0] != a[0]) & (b[0] != b[0]))
+        keeps_a = jnp.where(is_tie, a[1] < b[1], (a[0] > b[0]) | (a[0] != a[0]))
+        return jnp.where(keeps_a, a[0], b[0]), jnp.where(keeps_a, a[1], b[1])
+
+    operands = (lax.stop_gradient(x), jnp.broadcast_to(positions, x.shape))
+    identities = (x.dtype.type(-math.inf), dtypes.int32.type(2**31 - 1))
+    found: Array = _reduce_window(operands, identities, better, window)[1]
+    return found
+
+
+def _gathered_maxima(x: Array, window: Window) -> Array:
+    positions = first_maximum_positions(x, window)
+    first, stop = window.axes[0], window.axes[-1] + 1
+    flat = jnp.take_along_axis(lax.collapse(x, first, stop), lax.collapse(positions, first, stop), first)
+    return flat.reshape(positions.shape)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _unrolled_maxima(x: Array, window: Window) -> Array:
+    return functools.reduce(jnp.maximum, window.taps(x, -math.inf))
+
+
+def _winning_taps(x: Array, y: Array, window: Window) -> Array:
+    """Which tap gave each maximum. Padding is marked by NaN, which equals nothing."""
+    winners = jnp.zeros(y.shape, dtypes.uint8)
+    # A NaN in the input won its window; read as +inf, it can be found by equality too.
+    x, y = (jnp.where(v != v, math.inf, v) for v in (x, y))
+    for number, tap in reversed(list(enumerate(window.taps(x, math.nan)))):
+        winners = jnp.where(tap == y, number, winners)
+    return winners
+
+
+@_unrolled_maxima.defjvp
+def _unrolled_maxima_jvp(window: Window, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (dx,) = primals, tangents
+    y = _unrolled_maxima(x, window)
+    winners = lax.optimization_barrier(_winning_taps(lax.stop_gradient(x), lax.stop_gradient(y), window))
+
+    def backward(dy: Array) -> Array:
+        return window.spread([dy, winners], lambda tap, dy, won: jnp.where(won == tap, dy, 0), x.shape)
+
+    if _is_tiled(x, window):
+        axes = _tap_axes(window)
+        tiles = _tiles(dx, window)
+        numbers = jnp.arange(window.n_taps, dtype=winners.dtype)
+        numbers = numbers.reshape([n if i in axes else 1 for i, n in enumerate(tiles.shape)])
+        return y, jnp.where(jnp.expand_dims(winners, axes) == numbers, tiles, 0).sum(axes)
+    # Reverse mode transposes this again, which gives back the fast backward pass.
+    return y, jax.linear_transpose(backward, y)(dx)[0]
+
+
+def window_maxima(x: Array, window: Window) -> Array:
+    """The maximum of each window. The first of a tie takes the gradient."""
+    tuned = _unrolled_maxima if window.n_taps <= MAX_UNROLLED_TAPS else _gathered_maxima
+    maxima: Array = lax.platform_dependent(
+        x,
+        cpu=lambda x: tuned(x, window),
+        default=lambda x: _reduce_window(x, -math.inf, lax.max, window),
+    )
+    return maxima

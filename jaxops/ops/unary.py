@@ -1,0 +1,173 @@
+"""Elementwise functions of one array."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxops import dtypes
+from jaxops.core import op
+from jaxops.core.checks import as_int, require_real
+from jaxops.core.promotion import elementwise, floatwise, result_dtype
+from jaxops.ops.numerics import true_divide
+
+
+def _to_whole(fn: Callable[[Array], Array], x: Array) -> Array:
+    require_real(x=x)
+    return elementwise(fn, x) if dtypes.is_float(x.dtype) else x
+
+
+@op(inplace=True)
+def ceil(x: Array) -> Array:
+    """The least whole number that is not below ``x``."""
+    return _to_whole(jnp.ceil, x)
+
+
+@op(inplace=True)
+def floor(x: Array) -> Array:
+    """The greatest whole number that is not above ``x``."""
+    return _to_whole(jnp.floor, x)
+
+
+def _round_integers(x: Array, unit: int) -> Array:
+    if unit > jnp.iinfo(x.dtype).max:
+        return jnp.zeros_like(x)
+    count, rest = jnp.divmod(x, jnp.asarray(unit, x.dtype))
+    goes_up = (rest > unit // 2) | ((rest == unit // 2) & (count % 2 == 1))
+    return (count + goes_up) * jnp.asarray(unit, x.dtype)
+
+
+def _round_floats(x: Array, decimals: int) -> Array:
+    if x.dtype.kind == "c":
+        return lax.complex(_round_floats(x.real, decimals), _round_floats(x.imag, decimals))
+    if decimals == 0:
+        return jnp.round(x)
+    x = lax.stop_gradient(x)
+    unit = jnp.asarray(10.0, x.dtype) ** max(decimals, -decimals)
+    if decimals < 0:
+        count = jnp.round(true_divide(x, unit))
+        return jnp.where(jnp.isfinite(x), jnp.where(count == 0, count, count * unit), x)
+    return jnp.where(jnp.isfinite(x * unit), true_divide(jnp.round(x * unit), unit), x)
+
+
+@op(inplace=True)
+def round(x: Array, decimals: int = 0) -> Array:
+    """Round to ``decimals`` places. Halves go to the even neighbour."""
+    places = as_int(decimals, "decimals")
+    if dtypes.is_inexact(x.dtype):
+        return elementwise(lambda x: _round_floats(x, places), x)
+    return _round_integers(x, 10**-places) if places < 0 and dtypes.is_integer(x.dtype) else x
+
+
+@op(inplace=True)
+def exp(x: Array) -> Array:
+    """``e ** x``."""
+    return floatwise(jnp.exp, x)
+
+
+@op(inplace=True)
+def log(x: Array) -> Array:
+    """The natural logarithm."""
+    return floatwise(jnp.log, x)
+
+
+@op(inplace=True)
+def sqrt(x: Array) -> Array:
+    """The square root."""
+    return floatwise(jnp.sqrt, x)
+
+
+@jax.custom_jvp
+def inverse_sqrt(x: Array) -> Array:
+    """``1 / sqrt(x)`` of an inexact array."""
+    # XLA's CPU rsqrt is slow, and the select stops XLA from rewriting the quotient into it.
+    return lax.platform_dependent(
+        x, cpu=lambda x: 1 / jnp.where(x != x, x, jnp.sqrt(x)), default=lax.rsqrt
+    )
+
+
+inverse_sqrt.defjvps(lambda dx, y, x: dx * (-0.5 * y * y * y))
+
+
+@op(inplace=True)
+def rsqrt(x: Array) -> Array:
+    """``1 / sqrt(x)``."""
+    return floatwise(inverse_sqrt, x)
+
+
+@op(inplace=True)
+def reciprocal(x: Array) -> Array:
+    """``1 / x``."""
+    return floatwise(lambda x: true_divide(jnp.ones((), x.dtype), x), x)
+
+
+@op(inplace=True)
+def square(x: Array) -> Array:
+    """``x * x``."""
+    return elementwise(lambda x: x * x, x)
+
+
+@jax.custom_jvp
+def _magnitude(x: Array) -> Array:
+    return jnp.abs(x)
+
+
+_magnitude.defjvps(lambda dx, _, x: (dx * jnp.conj(jnp.sign(x))).real)
+
+
+@op(inplace=True)
+def abs(x: Array) -> Array:
+    """The absolute value. Its gradient at 0 is 0."""
+    x = x.astype(result_dtype(x))
+    return _magnitude(x) if dtypes.is_inexact(x.dtype) else jnp.abs(x)
+
+
+@op(inplace=True, aliases=["negative"])
+def neg(x: Array) -> Array:
+    """``-x``."""
+    return elementwise(jnp.negative, x)
+
+
+@op
+def sign(x: Array) -> Array:
+    """-1, 0 or 1 by the sign of ``x``."""
+    return elementwise(jnp.sign, x)
+
+
+@op(inplace=True)
+def sin(x: Array) -> Array:
+    """The sine of ``x`` radians."""
+    return floatwise(jnp.sin, x)
+
+
+@op(inplace=True)
+def cos(x: Array) -> Array:
+    """The cosine of ``x`` radians."""
+    return floatwise(jnp.cos, x)
+
+
+@jax.custom_jvp
+def _tanh(x: Array) -> Array:
+    return jnp.tanh(x)
+
+
+@_tanh.defjvp
+def _tanh_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (dx,) = primals, tangents
+    # 1 - tanh(x)**2 cancels to nothing in the tails.
+    decay = jnp.exp(jnp.where(x.real < 0, 2 * x, -2 * x))
+    return _tanh(x), dx * (4 * decay / ((1 + decay) * (1 + decay)))
+
+
+@op(inplace=True, aliases=["nn.functional.tanh"])
+def tanh(x: Array) -> Array:
+    """The hyperbolic tangent."""
+    return floatwise(_tanh, x)
+
+
+@op(inplace=True)
+def erf(x: Array) -> Array:
+    """The error function."""
+    require_real(x=x)
+    return floatwise(lax.erf, x)

@@ -1,0 +1,225 @@
+"""The eager Tensor: a mutable box around a JAX array."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import get_opaque_trace_state
+
+from jaxops import dtypes, views
+from jaxops.core import convert, staging
+from jaxops.core.definition import Kernel
+from jaxops.core.handles import Box, Size, Symbol
+from jaxops.core.promotion import result_dtype
+from jaxops.dtypes import DType, DTypeLike
+from jaxops.errors import ArgumentTypeError, JaxopsError, TracingError, blaming
+from jaxops.operators import Operators, is_mask, split_index
+from jaxops.ops import indexing, logic, manipulation
+from jaxops.places import Place, as_place
+from jaxops.views import Layout, Storage
+
+
+class Tensor(Operators, Box):
+    """An array that can be changed in place. Make one with ``to_tensor``.
+
+    Every top-level op is a method. To JAX, a Tensor is a pytree with one leaf.
+    """
+
+    __slots__ = ("__weakref__", "_array", "_layout", "_storage", "_trace", "_version")
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        self._trace = get_opaque_trace_state()
+        self._storage: Storage | None = None  # made when the first view is taken
+
+    @property
+    def array(self) -> Array:
+        """The current value as a ``jax.Array``."""
+        storage = self._storage
+        if storage is None or storage.version == self._version:
+            return self._array
+        array = storage.read(self._layout)
+        if self._trace == get_opaque_trace_state():  # else it may be a tracer, which must not stay
+            self._array, self._version = array, storage.version
+        return array
+
+    @property
+    def shape(self) -> Size:
+        return Size(self._array.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._array.dtype
+
+    @property
+    def place(self) -> Place:
+        device = min(self.array.devices(), key=operator.attrgetter("id"))
+        return as_place(f"{device.platform}:{jax.local_devices(backend=device.platform).index(device)}")
+
+    def require_storable(self, value: Array) -> None:
+        if self._storage is None:
+            _refuse_leak(self._array, self._trace, value)
+        else:
+            _refuse_leak(self._storage.array, self._storage.trace, value)
+            self._layout.require_writable()
+
+    def store(self, value: Array) -> None:
+        self.require_storable(value)
+        if self._storage is not None:
+            self._storage.write(self._layout, value)
+            self._version = self._storage.version
+        self._array = value
+
+    def _shared(self) -> tuple[Storage, Layout]:
+        if self._storage is None:
+            self._join(Storage(self._array, self._trace), Layout.dense(self._array.shape))
+        assert self._storage is not None
+        return self._storage, self._layout
+
+    def _join(self, storage: Storage, layout: Layout | None) -> None:
+        if layout is not None:
+            self._storage, self._layout, self._version = storage, layout, storage.version
+
+    def share_storage(self, base: Self, kernel: Kernel, piece: int) -> None:
+        if self._array.size:
+            storage, layout = base._shared()
+            self._join(storage, views.after_op(layout, kernel)[piece])
+
+    def may_share_storage(self, other: Self) -> bool:
+        """Whether the two are the same Tensor, or views of one."""
+        return self is other or (self._storage is not None and self._storage is other._storage)
+
+    def become(self, other: Self) -> None:
+        _refuse_leak(self._array, self._trace, other._array)
+        self._array, self._storage = other._array, None
+        if other._storage is not None:
+            self._join(other._storage, other._layout)
+
+    def __getitem__(self, index: Any) -> Any:
+        result = super().__getitem__(index)
+        items = [_as_basic(item) for item in (index if isinstance(index, tuple) else (index,))]
+        if isinstance(result, Tensor) and result._array.size and NotImplemented not in items:
+            storage, layout = self._shared()
+            # The closing ... keeps NumPy from returning a scalar.
+            basic = (*items, *(() if ... in items else (...,)))
+            result._join(storage, *layout.rearranged(lambda x: x[basic]))
+        return result
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if is_mask(index) and np.shape(value) == () and self.shape[: index.ndim] == index.shape:
+            # This form has a static shape, so it also works under jit.
+            mask = index.reshape([*index.shape, *[1] * (self.ndim - index.ndim)])
+            updated = logic.masked_fill(self, mask, value)
+        else:
+            updated = indexing.setitem(self, *split_index(index, self.shape), value)
+        if isinstance(updated, Symbol):
+            raise ArgumentTypeError("a Tensor cannot hold a Variable")
+        self.store(updated.array)
+
+    def detach(self) -> "Tensor":
+        """A view of the whole Tensor through which no gradient flows."""
+        view, (storage, layout) = Tensor(lax.stop_gradient(self.array)), self._shared()
+        view._join(storage, layout._replace(detached=True))
+        return view
+
+    def numpy(self) -> np.ndarray:
+        """A NumPy copy."""
+        return np.array(self.array)
+
+    def item(self, *index: int) -> Any:
+        return self.array.item(*index)
+
+    def tolist(self) -> Any:
+        return self.array.tolist()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.array, dtype, copy=copy)
+
+    def _as_number(self, kind: Callable[[Any], Any]) -> Any:
+        if self.size != 1:
+            raise JaxopsError(f"only a Tensor of one element is a number, not shape {self.shape}")
+        return kind(self.array.reshape(()))
+
+    def __bool__(self) -> bool:
+        return bool(self._as_number(bool))
+
+    def __int__(self) -> int:
+        return int(self._as_number(int))
+
+    def __float__(self) -> float:
+        return float(self._as_number(float))
+
+    def __complex__(self) -> complex:
+        return complex(self._as_number(complex))
+
+    def __index__(self) -> int:
+        return int(self._as_number(operator.index))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self.array,)
+
+    def __repr__(self) -> str:
+        array = self.array
+        if not isinstance(array, Array) or isinstance(array, jax.core.Tracer):
+            return f"Tensor({array!r})"
+        values = np.array2string(np.asarray(array), separator=", ", prefix="       ")
+        return f"Tensor(shape={self.shape}, dtype={self.dtype},\n       {values})"
+
+
+jax.tree_util.register_pytree_node(
+    Tensor, lambda tensor: ((tensor.array,), None), lambda _, leaves: Tensor(*leaves)
+)
+
+
+def _as_basic(item: Any) -> Any:
+    """An item of an index that selects a view, or ``NotImplemented`` for one that copies."""
+    if item is None or item is ... or isinstance(item, slice):
+        return item
+    value = staging.concrete(item.array if isinstance(item, Tensor) else item)
+    return NotImplemented if value is None or value.ndim else int(value)
+
+
+def _refuse_leak(old: Array, made_in: Any, new: Array) -> None:
+    """A tracer that outlives its trace is useless, and the Tensor's value would be gone."""
+    is_first_tracer = isinstance(new, jax.core.Tracer) and not isinstance(old, jax.core.Tracer)
+    if is_first_tracer and made_in != get_opaque_trace_state():
+        raise TracingError(
+            "a Tensor from outside a JAX transform cannot be changed inside it: pass it as an "
+            "argument and return it, or use jaxops.jit.to_static, which writes it back"
+        )
+
+
+def _to_array(data: Any, dtype: DType | None) -> Array:
+    if isinstance(data, Tensor):
+        data = data.array
+    leaves = jax.tree.leaves(data)
+    if any(isinstance(leaf, Symbol) for leaf in leaves):
+        raise ArgumentTypeError("data must have a value, received a Variable")
+    if isinstance(data, Array) and (dtype is None or isinstance(data, jax.core.Tracer)):
+        return data.astype(dtype or result_dtype(data))
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        stacked: Array = manipulation.stack([_to_array(item, dtype) for item in data])
+        return stacked
+    return jax.numpy.asarray(convert.host_array(data, "data", dtype))
+
+
+def to_tensor(
+    data: Any,
+    dtype: DTypeLike | None = None,
+    place: Place | str | None = None,
+    stop_gradient: bool = False,
+) -> Tensor:
+    """A new Tensor holding ``data``: a number, nested list, NumPy or JAX array, or Tensor.
+
+    Python floats give float32. Gradients flow back to a traced ``data`` unless ``stop_gradient``.
+    """
+    with blaming("to_tensor"):
+        array = _to_array(data, None if dtype is None else dtypes.requested(dtype))
+        array = lax.stop_gradient(array) if stop_gradient else array
+        return Tensor(array if place is None else jax.device_put(array, as_place(place).device))
