@@ -54,14 +54,18 @@ def _mask_positions(mask: Any, shape: list[int]) -> list[np.ndarray]:
 def split_index(index: Any, shape: list[int]) -> tuple[tuple[Any, ...], list[Any]]:
     """An index as ``ops.getitem`` takes it. Offsets are traced, so new ones do not recompile."""
     items = [_as_index_item(item) for item in (index if isinstance(index, tuple) else (index,))]
-    widths = [item.ndim if is_mask(item) else item is not None and item is not ... for item in items]
+    widths = [
+        item.ndim if is_mask(item) else item is not None and item is not ... for item in items
+    ]
     spec: list[Any] = []
     arrays: list[Any] = []
     axis = 0
     for item, width in zip(items, widths, strict=True):
         if isinstance(item, slice):
             is_known = axis < len(shape) and shape[axis] >= 0
-            bounds = [None if n is None else operator.index(n) for n in (item.start, item.stop, item.step)]
+            bounds = [
+                None if n is None else operator.index(n) for n in (item.start, item.stop, item.step)
+            ]
             span = range(*slice(*bounds).indices(shape[axis])) if is_known else range(0)
             is_window = span.step == 1 and 0 < len(span) < shape[axis]
             spec.append(len(span) if is_window else slice(*bounds))

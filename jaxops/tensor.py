@@ -57,7 +57,9 @@ class Tensor(Operators, Box):
     @property
     def place(self) -> Place:
         device = min(self.array.devices(), key=operator.attrgetter("id"))
-        return as_place(f"{device.platform}:{jax.local_devices(backend=device.platform).index(device)}")
+        return as_place(
+            f"{device.platform}:{jax.local_devices(backend=device.platform).index(device)}"
+        )
 
     def require_storable(self, value: Array) -> None:
         if self._storage is None:

@@ -32,7 +32,9 @@ def grad(fn: Function, argnums: Any = 0, has_aux: bool = False, **options: Any) 
     return jax.grad(_with_plain_loss(fn, has_aux), argnums, has_aux, **options)
 
 
-def value_and_grad(fn: Function, argnums: Any = 0, has_aux: bool = False, **options: Any) -> Function:
+def value_and_grad(
+    fn: Function, argnums: Any = 0, has_aux: bool = False, **options: Any
+) -> Function:
     """``jax.value_and_grad`` for a function whose loss may be a Tensor."""
     return jax.value_and_grad(_with_plain_loss(fn, has_aux), argnums, has_aux, **options)
 

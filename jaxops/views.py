@@ -63,7 +63,9 @@ def _positions(offset: Array, shape: tuple[int, ...], strides: tuple[int, ...]) 
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
-def _gather(storage: Array, offset: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+def _gather(
+    storage: Array, offset: Array, shape: tuple[int, ...], strides: tuple[int, ...]
+) -> Array:
     return storage.ravel()[_positions(offset, shape, strides)]
 
 
@@ -89,7 +91,9 @@ class Storage:
 
     def read(self, layout: Layout) -> Array:
         array = lax.stop_gradient(self.array) if layout.detached else self.array
-        return array.reshape(layout.shape) if self._is_whole(layout) else _gather(array, *layout[:3])
+        return (
+            array.reshape(layout.shape) if self._is_whole(layout) else _gather(array, *layout[:3])
+        )
 
     def write(self, layout: Layout, values: Array) -> None:
         self.array = values if self._is_whole(layout) else _scatter(self.array, values, *layout[:3])

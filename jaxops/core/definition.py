@@ -68,10 +68,12 @@ class Op:
     def __post_init__(self) -> None:
         self.name: str = self.fn.__name__
         self.path = f"{self.namespace}.{self.name}".lstrip(".")
-        self.parameters = inspect.signature(self.fn, eval_str=True).parameters
+        self.parameters = dict(inspect.signature(self.fn, eval_str=True).parameters)
         self.traits = {name: self._traits_of(p) for name, p in self.parameters.items()}
         self.operands = [name for name, traits in self.traits.items() if traits & {"array", "tree"}]
         self.key = next((name for name in self.operands if "key" in self.traits[name]), None)
+        if self.key:  # the body may count on a key, but its callers need not pass one
+            self.parameters[self.key] = self.parameters[self.key].replace(default=None)
         self.defaults = {
             name: p.default for name, p in self.parameters.items() if p.default is not p.empty
         }
@@ -112,7 +114,7 @@ class Kernel:
         def body(*operands: Any) -> Any:
             return _trace(op, dict(zip(names, operands, strict=True)), attributes)
 
-        body.__name__ = body.__qualname__ = op.name
+        body.__name__ = body.__qualname__ = f"jaxops.{op.path}"
         self.run = jax.jit(body)
 
     def arguments(self, operands: Sequence[Any]) -> Arguments:

@@ -64,7 +64,6 @@ def as_key(key: jax.Array, argument: str) -> jax.Array:
         return jax.random.wrap_key_data(key, impl="threefry2x32")
     if not jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) or key.shape:
         raise ArgumentTypeError(
-            f"{argument} must be one key from jax.random.key, "
-            f"received {key.dtype}{list(key.shape)}"
+            f"{argument} must be one key from jax.random.key, received {key.dtype}{list(key.shape)}"
         )
     return key

@@ -9,7 +9,14 @@ from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core import Scalar, nn_op
-from jaxops.core.checks import as_axes, as_int, as_scalar, require_choice, require_dtype, require_real
+from jaxops.core.checks import (
+    as_axes,
+    as_int,
+    as_scalar,
+    require_choice,
+    require_dtype,
+    require_real,
+)
 from jaxops.core.promotion import elementwise, floatwise, inexact_dtype, widen
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.ops.numerics import finite_peak
@@ -151,7 +158,9 @@ def gelu(x: Array, approximate: bool | str = False) -> Array:
 
 def _logits(x: Array, axis: int, dtype: DTypeLike | None) -> tuple[Array, tuple[int, ...], DType]:
     result = dtypes.requested(dtype, inexact_dtype(x))
-    require_dtype(dtypes.is_float(result), "x" if dtype is None else "dtype", "a real floating-point", result)
+    require_dtype(
+        dtypes.is_float(result), "x" if dtype is None else "dtype", "a real floating-point", result
+    )
     return widen(x.astype(result), result), as_axes(as_int(axis, "axis"), x.ndim), result
 
 

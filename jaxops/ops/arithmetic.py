@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -121,8 +122,20 @@ def _integer_power(x: Array, y: Array) -> Array:
     return jnp.where((y < 0) & (jnp.abs(x) != 1), 0, power)
 
 
+@jax.custom_jvp
+def _float_power(x: Array, y: Array) -> Array:
+    return x**y
+
+
+# x ** 0 is constant in x, and 0 ** y in y, but the usual formulas give 0 * inf there.
+_float_power.defjvps(
+    lambda dx, _, x, y: dx * y * _float_power(jnp.where((x == 0) & (y == 0), 1, x), y - 1),
+    lambda dy, power, x, y: dy * power * jnp.log(jnp.where(x == 0, 1, x)),
+)
+
+
 def _power(x: Array, y: Array) -> Array:
-    return x**y if dtypes.is_inexact(x.dtype) else _integer_power(x, y)
+    return _float_power(x, y) if dtypes.is_inexact(x.dtype) else _integer_power(x, y)
 
 
 @op(inplace=True)
@@ -130,7 +143,7 @@ def pow(x: Array, y: Array) -> Array:
     """``x ** y``."""
     if dtypes.is_inexact(x.dtype) and is_python_number(y) and dtypes.is_integer(y.dtype):
         # The exponent is traced, which hides the common square from XLA.
-        return elementwise(lambda x, y: lax.cond(y == 2, lambda: x * x, lambda: x**y), x, y)
+        return elementwise(lambda x, y: lax.cond(y == 2, lambda: x * x, lambda: _power(x, y)), x, y)
     return elementwise(_power, x, y)
 
 

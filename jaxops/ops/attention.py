@@ -37,7 +37,9 @@ def _attend(
     scores = wide_matmul(q, k.T, q.dtype) * scale
     if mask is not None:
         is_boolean = mask.dtype == dtypes.bool_
-        scores = jnp.where(mask, scores, -jnp.inf) if is_boolean else scores + mask.astype(scores.dtype)
+        scores = (
+            jnp.where(mask, scores, -jnp.inf) if is_boolean else scores + mask.astype(scores.dtype)
+        )
     if causal:
         scores = jnp.where(jnp.tri(*scores.shape, dtype=bool), scores, -jnp.inf)
     weights = normalised_exp(scores, (1,), 0.0)
@@ -56,7 +58,9 @@ def _check_shapes(query: Array, key: Array, value: Array, enable_gqa: bool) -> N
     batch, _, heads, size = query.shape
     _, length, groups, _ = key.shape
     require_shape(key, "key", [batch, length, groups, size], "the batch and head size of query")
-    require_shape(value, "value", [*key.shape[:3], value.shape[3]], "that of key but for the last size")
+    require_shape(
+        value, "value", [*key.shape[:3], value.shape[3]], "that of key but for the last size"
+    )
     shared = enable_gqa and groups and heads % groups == 0
     rule = f"have a number of heads that {'divides' if enable_gqa else 'equals'} query's ({heads})"
     require(shared or groups == heads, "key", rule, groups)
@@ -94,7 +98,9 @@ def scaled_dot_product_attention(
     require_rank(key, "key", query.ndim)
     require_rank(value, "value", query.ndim)
     dtype = result_dtype(query, key, value)
-    q, k, v = (x.astype(dtype) if x.ndim == 4 else x.astype(dtype)[None] for x in (query, key, value))
+    q, k, v = (
+        x.astype(dtype) if x.ndim == 4 else x.astype(dtype)[None] for x in (query, key, value)
+    )
     _check_shapes(q, k, v, enable_gqa)
     (batch, queries, heads, size), keys = q.shape, k.shape[1]
     if attn_mask is not None:

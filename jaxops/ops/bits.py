@@ -35,7 +35,9 @@ def random_bits(key: Array, shape: Sequence[int], dtype: DType) -> Array:
     def native(key: Array) -> Array:
         return jax.random.bits(key, shape, dtype)
 
-    is_default = str(jax.random.key_impl(key)) == "threefry2x32" and jax.threefry_partitionable.value
+    is_default = (
+        str(jax.random.key_impl(key)) == "threefry2x32" and jax.threefry_partitionable.value
+    )
     if not is_default or math.prod(shape) >= 2**32:
         return native(key)
     return lax.platform_dependent(

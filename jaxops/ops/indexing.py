@@ -111,7 +111,12 @@ def gather(x: Array, index: Array, axis: int | None = None) -> Array:
 def take_along_axis(arr: Array, indices: Array, axis: int, broadcast: bool = True) -> Array:
     """For each position of ``indices``, the element of ``arr`` that it names along ``axis``."""
     require_integer(indices=indices)
-    require(indices.ndim == arr.ndim > 0, "indices", f"have as many dimensions as arr ({arr.ndim}), and some", indices.ndim)
+    require(
+        indices.ndim == arr.ndim > 0,
+        "indices",
+        f"have as many dimensions as arr ({arr.ndim}), and some",
+        indices.ndim,
+    )
     along = as_axis(axis, arr.ndim)
     if not broadcast:
         limits = [arr.shape[i] if i == along else n for i, n in enumerate(indices.shape)]

@@ -5,7 +5,14 @@ from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core import Scalar, nn_op, op
-from jaxops.core.checks import as_int, as_scalar, require, require_float, require_integer, require_rank
+from jaxops.core.checks import (
+    as_int,
+    as_scalar,
+    require,
+    require_float,
+    require_integer,
+    require_rank,
+)
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import in_range, poison, require_in_range
 from jaxops.core.promotion import widen

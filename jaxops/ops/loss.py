@@ -107,7 +107,9 @@ def cross_entropy(
     # When it smooths, Paddle tells ids from distributions by their shape alone.
     if label.shape == input.shape if label_smoothing else soft_label:
         require_shape(label, "label", input.shape, "that of input, for soft labels")
-        target = label.astype(scores.dtype) * (1 - label_smoothing) + label_smoothing / max(classes, 1)
+        target = label.astype(scores.dtype) * (1 - label_smoothing) + label_smoothing / max(
+            classes, 1
+        )
         losses, weights = _expectation(log_p, target, along), None
         if weight is not None:
             weights = jnp.expand_dims((jnp.moveaxis(target, along, -1) * weight).sum(-1), along)

@@ -34,7 +34,9 @@ def reshape(x: Array, shape: Shape) -> Array:
     """``x`` in a new shape. One size may be -1 (inferred), and 0 copies the size from ``x``."""
     sizes = list(as_ints(shape, "shape", -1))
     if x.size or -1 in sizes:
-        require(0 not in sizes[x.ndim :], "shape", f"have 0 only in its first {x.ndim} places", sizes)
+        require(
+            0 not in sizes[x.ndim :], "shape", f"have 0 only in its first {x.ndim} places", sizes
+        )
         sizes = [size or x.shape[i] for i, size in enumerate(sizes)]
     require(sizes.count(-1) <= 1, "shape", "hold -1 at most once", sizes)
     known = math.prod(size for size in sizes if size != -1)

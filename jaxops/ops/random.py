@@ -10,7 +10,14 @@ from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core import Key, Scalar, Shape, op
-from jaxops.core.checks import as_ints, as_scalar, require, require_broadcastable, require_dtype, require_real
+from jaxops.core.checks import (
+    as_ints,
+    as_scalar,
+    require,
+    require_broadcastable,
+    require_dtype,
+    require_real,
+)
 from jaxops.core.definition import Arguments
 from jaxops.core.promotion import inexact_dtype, is_python_number, widen
 from jaxops.core.staging import concrete
@@ -78,7 +85,9 @@ def normal(
     """Normal draws. If ``mean`` or ``std`` is an array, there is one draw for each element."""
     require_real(mean=mean, std=std)
     numbers = is_python_number(mean) and is_python_number(std)
-    require(shape is not None or not numbers, "shape", "be given when mean and std are numbers", None)
+    require(
+        shape is not None or not numbers, "shape", "be given when mean and std are numbers", None
+    )
     sizes = require_broadcastable(mean=mean, std=std)
     if not sizes and shape is not None:
         sizes = as_ints(shape, "shape", 0)

@@ -107,7 +107,12 @@ def var(
 ) -> Array:
     """The variance, with ``n - correction`` as the divisor, or ``n`` if not ``unbiased``."""
     require_real(x=x)
-    require(unbiased is None or correction == 1, "correction", "be left out if unbiased is given", correction)
+    require(
+        unbiased is None or correction == 1,
+        "correction",
+        "be left out if unbiased is given",
+        correction,
+    )
     lost = correction if unbiased is None else int(unbiased)
     return floatwise(lambda x: _variance(x, axis, keepdim, lost), x)
 
@@ -127,7 +132,9 @@ def std(x: Array, axis: Axes = None, unbiased: bool = True, keepdim: bool = Fals
 def _nonempty_axes(x: Array, axis: Axes) -> tuple[int, ...]:
     require_real(x=x)
     axes = as_axes(axis, x.ndim)
-    require(_count(x, axes), "x", f"have elements along axes {list(axes)}", f"shape {list(x.shape)}")
+    require(
+        _count(x, axes), "x", f"have elements along axes {list(axes)}", f"shape {list(x.shape)}"
+    )
     return axes
 
 

@@ -69,7 +69,9 @@ class Window:
         config = self.laid_out((0, 0, 0), (0, 0, 0), [(*pads, 0) for pads in padding])
         return lax.pad(x, jnp.asarray(fill, x.dtype), config)
 
-    def take(self, x: Array, start: Sequence[int], counts: Sequence[int], step: Sequence[int]) -> Array:
+    def take(
+        self, x: Array, start: Sequence[int], counts: Sequence[int], step: Sequence[int]
+    ) -> Array:
         """``counts`` positions of each spatial axis."""
         stop = [a + (n - 1) * s + 1 for a, n, s in zip(start, counts, step, strict=True)]
         limit = self.laid_out(x.shape[0], x.shape[self.channel_axis], stop)
@@ -162,7 +164,9 @@ def parse_window(
     )
     if isinstance(padding, str):
         require_choice(padding.upper(), "padding", "SAME", "VALID")
-        pairs = lax.padtype_to_pads(window.spatial(x.shape), window.extent, window.stride, padding.upper())
+        pairs = lax.padtype_to_pads(
+            window.spatial(x.shape), window.extent, window.stride, padding.upper()
+        )
     else:
         pairs = _explicit_padding(padding, rank, channels_last)
     return dataclasses.replace(window, padding=tuple((int(a), int(b)) for a, b in pairs))

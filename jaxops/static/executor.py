@@ -64,7 +64,11 @@ class Executor:
             for name in replay.inputs:
                 value = fed[name] if name in fed else _from_scope(block.vars[name], scope)
                 if not isinstance(value, np.ndarray):
-                    value = value if value.device == self._device else jax.device_put(value, self._device)
+                    value = (
+                        value
+                        if value.device == self._device
+                        else jax.device_put(value, self._device)
+                    )
                 elif must_copy:
                     value = value.copy()
                 inputs.append(value)

@@ -32,13 +32,16 @@ def conforming(value: Any, spec: Spec, label: str) -> Any:
         raise ArgumentTypeError(f"{label} must have dtype {spec.dtype}, received {value.dtype}")
     shape = spec.shape
     if value.shape != shape and (
-        value.ndim != len(shape) or any(0 <= n != m for n, m in zip(shape, value.shape, strict=True))
+        value.ndim != len(shape)
+        or any(0 <= n != m for n, m in zip(shape, value.shape, strict=True))
     ):
         raise JaxopsError(f"{label} must have shape {list(shape)}, received {list(value.shape)}")
     return value
 
 
-def checked_feed(variables: Mapping[str, Variable], feed: Mapping[str, Any] | None) -> dict[str, Any]:
+def checked_feed(
+    variables: Mapping[str, Variable], feed: Mapping[str, Any] | None
+) -> dict[str, Any]:
     """The feed as arrays that match their declarations."""
     if not isinstance(feed, Mapping | None):
         raise ArgumentTypeError(f"feed must be a dict of names to arrays, received {feed!r:.60}")

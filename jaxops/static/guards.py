@@ -35,7 +35,9 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
     startup = _defaults.startup if startup_program is None else startup_program
     for name, program in (("main_program", main_program), ("startup_program", startup)):
         if not isinstance(program, Program):
-            raise ArgumentTypeError(f"program_guard: {name} must be a Program, received {program!r}")
+            raise ArgumentTypeError(
+                f"program_guard: {name} must be a Program, received {program!r}"
+            )
     outer = _defaults.main, _defaults.startup
     _defaults.main, _defaults.startup = main_program, startup
     token = recorder.set(main_program.global_block())
@@ -65,5 +67,7 @@ def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None)
     """An input of the current Program, float32 by default. ``None`` or -1 is any size."""
     with blaming("data"):
         if name is None or shape is None:
-            raise ArgumentTypeError(f"name and shape must be given, received {name!r} and {shape!r}")
+            raise ArgumentTypeError(
+                f"name and shape must be given, received {name!r} and {shape!r}"
+            )
         return _defaults.main.global_block().create_var(name, shape, dtype)

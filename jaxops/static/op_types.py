@@ -18,9 +18,18 @@ from jaxops.core.checks import require
 from jaxops.core.definition import Op
 from jaxops.core.dispatch import entry_point
 from jaxops.errors import JaxopsError
-from jaxops.ops import amp, arithmetic, conv, creation, lookup, manipulation, norm, products
+from jaxops.ops import (
+    amp,
+    arithmetic,
+    conv,
+    creation,
+    lookup,
+    manipulation,
+    norm,
+    products,
+    reduction,
+)
 from jaxops.ops import random as random_ops
-from jaxops.ops import reduction
 
 HINTS = frozenset({"use_mkldnn", "use_onednn", "use_cudnn", "mkldnn_data_type", "onednn_data_type"})
 """Attributes that only choose among Paddle's kernels."""
@@ -59,7 +68,9 @@ class OpType:
     def require_outputs(self, slots: Iterable[str]) -> None:
         _require_known(slots, "output slot", (*self.outputs, *self.scratch))
 
-    def call(self, inputs: Mapping[str, list[Any]], attrs: Mapping[str, Any]) -> dict[str, list[Any]]:
+    def call(
+        self, inputs: Mapping[str, list[Any]], attrs: Mapping[str, Any]
+    ) -> dict[str, list[Any]]:
         """Run the op in whichever mode its inputs are in, and sort the results into slots."""
         _require_known(inputs, "input slot", self.inputs)
         attrs = {name: value for name, value in attrs.items() if name not in HINTS}
@@ -90,13 +101,20 @@ def as_slot(value: Any) -> list[Any]:
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
-def pair_up(names: Mapping[str, list[Any]], results: Mapping[str, list[Any]]) -> list[tuple[Any, Any]]:
+def pair_up(
+    names: Mapping[str, list[Any]], results: Mapping[str, list[Any]]
+) -> list[tuple[Any, Any]]:
     """Each output that was asked for, with its result."""
     pairs = []
     for slot in names:
         if names[slot] and slot in results:
             count = len(results[slot])
-            require(len(names[slot]) == count, f"output slot {slot}", f"hold {count} variable(s)", len(names[slot]))
+            require(
+                len(names[slot]) == count,
+                f"output slot {slot}",
+                f"hold {count} variable(s)",
+                len(names[slot]),
+            )
             pairs += zip(names[slot], results[slot], strict=True)
     return pairs
 
@@ -147,7 +165,9 @@ def _conv2d(
 ) -> dict[str, Any]:
     padding = paddings if padding_algorithm == "EXPLICIT" else padding_algorithm
     layout = "NCHW" if data_format == "AnyLayout" else data_format
-    return dict(stride=strides, padding=padding, dilation=dilations, groups=groups, data_format=layout)
+    return dict(
+        stride=strides, padding=padding, dilation=dilations, groups=groups, data_format=layout
+    )
 
 
 _X_AND_Y = {"X": "x", "Y": "y"}
@@ -156,7 +176,13 @@ _PADDLE_TYPES = {
     "sum": OpType(arithmetic.add_n, {"X": "inputs"}),
     "batch_norm": OpType(
         norm.batch_norm,
-        {"X": "x", "Scale": "weight", "Bias": "bias", "Mean": "running_mean", "Variance": "running_var"},
+        {
+            "X": "x",
+            "Scale": "weight",
+            "Bias": "bias",
+            "Mean": "running_mean",
+            "Variance": "running_var",
+        },
         ("Y", "MeanOut", "VarianceOut", "SavedMean", "SavedVariance"),
         _batch_norm,
         scratch=("ReserveSpace",),
@@ -167,9 +193,15 @@ _PADDLE_TYPES = {
         ("Out", "FoundInfinite"),
     ),
     "gaussian_random": OpType(random_ops.gaussian, {}),
-    "uniform_random": OpType(random_ops.uniform, {}, arguments=lambda **attrs: {"min": -1.0} | attrs),
+    "uniform_random": OpType(
+        random_ops.uniform, {}, arguments=lambda **attrs: {"min": -1.0} | attrs
+    ),
     "fill_constant": OpType(
-        creation.full, {}, arguments=lambda shape, value=0.0, dtype=None: dict(shape=shape, fill_value=value, dtype=dtype)
+        creation.full,
+        {},
+        arguments=lambda shape, value=0.0, dtype=None: dict(
+            shape=shape, fill_value=value, dtype=dtype
+        ),
     ),
     "elementwise_add": OpType(arithmetic.add, _X_AND_Y, arguments=_elementwise),
     "elementwise_sub": OpType(arithmetic.subtract, _X_AND_Y, arguments=_elementwise),
@@ -178,20 +210,26 @@ _PADDLE_TYPES = {
     "matmul_v2": OpType(
         products.matmul,
         _X_AND_Y,
-        arguments=lambda trans_x=False, trans_y=False: dict(transpose_x=trans_x, transpose_y=trans_y),
+        arguments=lambda trans_x=False, trans_y=False: dict(
+            transpose_x=trans_x, transpose_y=trans_y
+        ),
     ),
     "reduce_sum": OpType(reduction.sum, arguments=_reduce),
     "reduce_mean": OpType(reduction.mean, arguments=_reduce),
     "reduce_max": OpType(reduction.max, arguments=_reduce),
     "reduce_min": OpType(reduction.min, arguments=_reduce),
     "reshape2": OpType(manipulation.reshape, scratch=("XShape",)),
-    "transpose2": OpType(manipulation.transpose, arguments=lambda axis: {"perm": axis}, scratch=("XShape",)),
+    "transpose2": OpType(
+        manipulation.transpose, arguments=lambda axis: {"perm": axis}, scratch=("XShape",)
+    ),
     "conv2d": _CONV2D,
     "depthwise_conv2d": _CONV2D,
     "lookup_table_v2": OpType(
         lookup.embedding,
         {"Ids": "x", "W": "weight"},
-        arguments=lambda padding_idx=-1: {"padding_idx": None if padding_idx == -1 else padding_idx},
+        arguments=lambda padding_idx=-1: {
+            "padding_idx": None if padding_idx == -1 else padding_idx
+        },
     ),
 }
 
@@ -204,7 +242,9 @@ def op_type(name: str) -> OpType:
     if function is None:
         known = [*_PADDLE_TYPES, *(path.rpartition(".")[2] for path in registry.OPS)]
         close = difflib.get_close_matches(str(name), known, 1)
-        raise JaxopsError(f"unknown op type {name!r}" + "".join(f"; did you mean {c!r}?" for c in close))
+        raise JaxopsError(
+            f"unknown op type {name!r}" + "".join(f"; did you mean {c!r}?" for c in close)
+        )
     op: Op = function.op  # type: ignore[attr-defined]
     slots = {p.title().replace("_", ""): p for p in op.operands if p != op.key}
     return OpType(function, slots)

@@ -59,7 +59,9 @@ def _describe(operand: Any) -> str:
 class Replay:
     """The ops that the fetches and the persistable Variables depend on."""
 
-    def __init__(self, ops: Sequence[Operation], variables: Mapping[str, Variable], fetches: Sequence[str]) -> None:
+    def __init__(
+        self, ops: Sequence[Operation], variables: Mapping[str, Variable], fetches: Sequence[str]
+    ) -> None:
         written = {name for op in ops for name in op.output_arg_names}
         self.fetches = tuple(fetches)
         self.state = sorted(name for name in written if variables[name].persistable)
@@ -93,7 +95,9 @@ class Replay:
                 checks.add(op, operands)
             if op.kernel.needs_key(operands):
                 assert key is not None
-                operands = op.kernel.with_key(operands, jax.random.fold_in(as_key(key, "key"), number))
+                operands = op.kernel.with_key(
+                    operands, jax.random.fold_in(as_key(key, "key"), number)
+                )
             with blaming(op.type):
                 results = jax.tree.leaves(op.kernel.run(*operands))
             for names, result in zip(op.outputs, results, strict=True):

@@ -117,7 +117,9 @@ class Operator:
             with blaming(self.type), jax.enable_x64(True):
                 require_scope(scope)
                 device = as_place(place).device
-                inputs = {slot: [read(slot, n) for n in names] for slot, names in self._inputs.items()}
+                inputs = {
+                    slot: [read(slot, n) for n in names] for slot, names in self._inputs.items()
+                }
                 with jax.default_device(device):
                     pairs = pair_up(self._outputs, self._kind.call(inputs, self._attrs))
         finally:

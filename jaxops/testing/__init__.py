@@ -1,0 +1,2 @@
+from jaxops.testing.gradients import check_grad
+from jaxops.testing.gradients.findings import *

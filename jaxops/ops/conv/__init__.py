@@ -21,7 +21,11 @@ def _conv(
     channels_last = is_channels_last(x, rank, data_format)
     require_rank(weight, "weight", rank + 2)
     window = parse_window(x, channels_last, weight.shape[2:], stride, padding, dilation)
-    channels, filters, groups = x.shape[window.channel_axis], len(weight), as_int(groups, "groups", 1)
+    channels, filters, groups = (
+        x.shape[window.channel_axis],
+        len(weight),
+        as_int(groups, "groups", 1),
+    )
     rule = f"divide the {channels} channels of x and the {filters} filters of weight"
     require(channels % groups == filters % groups == 0, "groups", rule, groups)
     expected = [filters, channels // groups, *window.size]

@@ -83,7 +83,9 @@ class Depthwise(Native):
     """One channel in each group: a sum of shifted slices times taps, in one fusion."""
 
     def _repeated(self, x: Array) -> Array:
-        return jnp.repeat(x, self.conv.weight_shape[0] // self.conv.groups, self.window.channel_axis)
+        return jnp.repeat(
+            x, self.conv.weight_shape[0] // self.conv.groups, self.window.channel_axis
+        )
 
     def _tap_weights(self, w: Array) -> Array:
         shape = self.window.laid_out(1, len(w), [1] * len(self.window.size))

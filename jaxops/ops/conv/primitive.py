@@ -56,7 +56,9 @@ def _abstract(a: Any, b: Any, **params: Any) -> Any:
     return jax.make_jaxpr(functools.partial(_native, **params))(a, b).out_avals[0]
 
 
-def _transpose(position: int, cotangent: Array, a: Any, b: Any, *, conv: Convolution, wanted: str) -> Array:
+def _transpose(
+    position: int, cotangent: Array, a: Any, b: Any, *, conv: Convolution, wanted: str
+) -> Array:
     given = dict(zip(_others(wanted), (a, b), strict=True)) | {wanted: cotangent}
     return _bind(conv, _others(wanted)[position], **given)
 
@@ -69,7 +71,11 @@ def _batch(
     mapped = dict(zip(_others(wanted), zip(operands, axes, strict=True), strict=True))
     shares_weight = wanted != "weight" and mapped["weight"][1] is None
     images, groups = conv.input_shape[0], conv.groups
-    folded = conv.resized(images * count, groups) if shares_weight else conv.resized(images, groups * count)
+    folded = (
+        conv.resized(images * count, groups)
+        if shares_weight
+        else conv.resized(images, groups * count)
+    )
 
     def target(role: str) -> int:
         return 0 if shares_weight or role == "weight" else conv.window.channel_axis

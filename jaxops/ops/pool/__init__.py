@@ -36,7 +36,9 @@ def _windows(
     channels_last = is_channels_last(x, rank, data_format)
     given = parse_window(x, channels_last, size, size if stride is None else stride, padding)
     pads = []
-    for n, k, s, (low, high) in zip(given.spatial(x.shape), given.size, given.stride, given.padding, strict=True):
+    for n, k, s, (low, high) in zip(
+        given.spatial(x.shape), given.size, given.stride, given.padding, strict=True
+    ):
         require(max(low, high) < k, "padding", f"be less than kernel_size ({size})", padding)
         extra = -(n + low + high - k) % s if ceil_mode else 0
         starts_outside = n + low + high + extra - k >= n + low
@@ -63,7 +65,14 @@ def _max_pool(
 def _areas(x: Array, given: Window, window: Window, exclusive: bool) -> Array:
     """How many positions each window covers. Padding counts unless ``exclusive``."""
     lengths = []
-    axes = zip(window.spatial(x.shape), window.counts(x.shape), window.size, window.stride, given.padding, strict=True)
+    axes = zip(
+        window.spatial(x.shape),
+        window.counts(x.shape),
+        window.size,
+        window.stride,
+        given.padding,
+        strict=True,
+    )
     for n, count, k, s, (low, high) in axes:
         start = np.arange(count) * s - low
         first, last = (0, n) if exclusive else (-low, n + high)
@@ -189,8 +198,13 @@ def _adaptive_means(x: Array, axis: int, count: int) -> Array:
     """Means over ``count`` windows of one axis, which overlap unless ``count`` divides it."""
     length = x.shape[axis]
     if length % count == 0:
-        return x.reshape(*x.shape[:axis], count, length // count, *x.shape[axis + 1 :]).mean(axis + 1)
-    starts, stops = np.arange(count) * length // count, -(-np.arange(1, count + 1) * length // count)
+        return x.reshape(*x.shape[:axis], count, length // count, *x.shape[axis + 1 :]).mean(
+            axis + 1
+        )
+    starts, stops = (
+        np.arange(count) * length // count,
+        -(-np.arange(1, count + 1) * length // count),
+    )
     positions = starts[:, None] + np.arange((stops - starts).max())
     gathered = jnp.moveaxis(x, axis, -1)[..., np.minimum(positions, length - 1)]
     sums = jnp.where(positions < stops[:, None], gathered, 0).sum(-1)

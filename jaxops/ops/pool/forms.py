@@ -31,10 +31,14 @@ def _tiles(x: Array, window: Window, fill: float = 0) -> Array:
     counts = window.counts(x.shape)
     pads = [
         (low, count * k - n - low)
-        for n, count, k, (low, _) in zip(window.spatial(x.shape), counts, window.size, window.padding, strict=True)
+        for n, count, k, (low, _) in zip(
+            window.spatial(x.shape), counts, window.size, window.padding, strict=True
+        )
     ]
     split = [n for pair in zip(counts, window.size, strict=True) for n in pair]
-    return window.pad(x, pads, fill).reshape(window.laid_out(len(x), x.shape[window.channel_axis], split))
+    return window.pad(x, pads, fill).reshape(
+        window.laid_out(len(x), x.shape[window.channel_axis], split)
+    )
 
 
 def _tap_axes(window: Window) -> tuple[int, ...]:
@@ -68,7 +72,9 @@ def window_sums(x: Array, window: Window) -> Array:
 def first_maximum_positions(x: Array, window: Window) -> Array:
     """For each window, the flat position in the plane of its first NaN or else first maximum."""
     plane = window.spatial(x.shape)
-    positions = jnp.arange(math.prod(plane), dtype=dtypes.int32).reshape(window.laid_out(1, 1, plane))
+    positions = jnp.arange(math.prod(plane), dtype=dtypes.int32).reshape(
+        window.laid_out(1, 1, plane)
+    )
 
     def better(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
         is_tie = (a[0] == b[0]) | ((a[0] != a[0]) & (b[0] != b[0]))
@@ -84,7 +90,9 @@ def first_maximum_positions(x: Array, window: Window) -> Array:
 def _gathered_maxima(x: Array, window: Window) -> Array:
     positions = first_maximum_positions(x, window)
     first, stop = window.axes[0], window.axes[-1] + 1
-    flat = jnp.take_along_axis(lax.collapse(x, first, stop), lax.collapse(positions, first, stop), first)
+    flat = jnp.take_along_axis(
+        lax.collapse(x, first, stop), lax.collapse(positions, first, stop), first
+    )
     return flat.reshape(positions.shape)
 
 
@@ -104,13 +112,19 @@ def _winning_taps(x: Array, y: Array, window: Window) -> Array:
 
 
 @_unrolled_maxima.defjvp
-def _unrolled_maxima_jvp(window: Window, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+def _unrolled_maxima_jvp(
+    window: Window, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
     y = _unrolled_maxima(x, window)
-    winners = lax.optimization_barrier(_winning_taps(lax.stop_gradient(x), lax.stop_gradient(y), window))
+    winners = lax.optimization_barrier(
+        _winning_taps(lax.stop_gradient(x), lax.stop_gradient(y), window)
+    )
 
     def backward(dy: Array) -> Array:
-        return window.spread([dy, winners], lambda tap, dy, won: jnp.where(won == tap, dy, 0), x.shape)
+        return window.spread(
+            [dy, winners], lambda tap, dy, won: jnp.where(won == tap, dy, 0), x.shape
+        )
 
     if _is_tiled(x, window):
         axes = _tap_axes(window)

@@ -1,0 +1,116 @@
+"""On a kink, each output's gradient must be a mixture of the gradients around the kink.
+
+Those are sampled analytically, since a separate search checks them against differences.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxops.testing.gradients.differences import attempt
+from jaxops.testing.gradients.findings import Finding
+from jaxops.testing.gradients.problem import Vector
+from jaxops.testing.gradients.search import measure_entry
+from jaxops.testing.gradients.subject import Direction, Subject, typical
+
+_MAX_SAMPLES = 256
+_MAX_WATCHED = 256
+_MAX_MEASURED = 3
+_MAX_FORWARD_ENTRIES = 32
+
+
+class KinkCheck:
+    """Bounds a gradient on a few lines through the point, and in each of its entries."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self.x = subject, subject.problem.point
+        size = len(self.x)
+        units = np.ones(size) * subject.live_inputs
+        for leaf in subject.problem.inputs:
+            units[leaf.span] *= 2.0 ** math.floor(math.log2(max(typical(self.x[leaf.span]), 1)))
+        # All ones catches a tie in which every member takes the whole gradient.
+        self.lines = np.stack([units, *(units * subject.signs(size) for _ in range(3))])
+        # Ties are usually broken by position, and kinks by taking one side.
+        ramp = np.linspace(1, 2, size)
+        self.usual = [subject.nudged(self.x, p) for p in (-ramp, ramp, -ramp[::-1], ramp[::-1])]
+        calls = 300 if subject.engines.is_eager else 6000
+        self.budget = int(np.clip(3e7 / (size + len(subject.y)), 300, calls))
+
+    def _features(self, x: Vector, output: int) -> Vector:
+        """The slope along each line, then each entry of the gradient if that is affordable."""
+        subject = self.subject
+        if subject.mode == "rev":
+            self.budget -= 1
+            row = attempt(lambda x: subject.row(x, output), x, len(x))
+            return np.concatenate([self.lines @ row, row])
+        vectors = [*self.lines, *(np.eye(len(x)) if len(x) <= _MAX_FORWARD_ENTRIES else ())]
+        self.budget -= len(vectors) / 4  # type: ignore[assignment]
+        return attempt(lambda x: np.array([*map(subject.slopes(x, output), vectors)]), x, 1)
+
+    def _neighbours(self) -> Iterator[Vector]:
+        yield from self.usual
+        while True:
+            yield self.subject.nudged(self.x, self.subject.rng.normal(size=len(self.x)))
+
+    def _outliers(self, output: int) -> Iterator[tuple[int, float, float]]:
+        """Features that lie beyond all samples, worst first, with their value and leeway."""
+        here = self._features(self.x, output)
+        precision = max(self.subject.precise.noise**0.29, 2 * self.subject.tolerance)
+        leeway = precision * (np.abs(here) + typical(here))
+        low, high = np.full_like(here, np.inf), np.full_like(here, -np.inf)
+        watched, history = None, []
+        for x in itertools.islice(self._neighbours(), _MAX_SAMPLES):
+            sample = np.broadcast_to(self._features(x, output), here.shape)
+            low, high = np.fmin(low, sample), np.fmax(high, sample)
+            excess = np.maximum(low - here, here - high) - leeway
+            if not (excess > 0).any():
+                return
+            if watched is None and np.isfinite(excess).any() and x is not self.usual[0]:
+                watched = np.argsort(-excess)[:_MAX_WATCHED]
+            if watched is not None:
+                history.append(sample[watched])
+        if watched is None:
+            return
+        # An extreme that few samples reached may have a rarer one beyond it.
+        widths, nearest = (high - low)[watched], np.where(here > high, high, low)[watched]
+        hits = np.maximum((np.abs(history - nearest) <= 0.01 * widths + leeway[watched]).sum(0), 1)
+        unseen = 8 / _MAX_SAMPLES * np.max((high - low)[len(self.lines) :], initial=0)
+        beyond = excess[watched] - widths / hits - unseen
+        for rank in np.argsort(-beyond / leeway[watched])[:_MAX_MEASURED]:
+            if beyond[rank] > 0:
+                yield int(watched[rank]), here[watched[rank]], leeway[watched[rank]]
+
+    def _judge(self, output: int) -> Finding | None:
+        subject, x = self.subject, self.x
+        for feature, analytic, leeway in self._outliers(output):
+            if (position := feature - len(self.lines)) >= 0:
+                found = measure_entry(subject, x, output, position, analytic, leeway)
+                if found.is_wrong:
+                    return found
+                continue
+            line = Direction(self.lines[feature], subject.steps(1, min(typical(x), 1) or 1))
+            slope, bar, _, _ = (part[0] for part in subject.read(x, line, output))
+            if abs(analytic - slope) > bar + leeway:
+                entries = self._features(x, output)[len(self.lines) :]
+                position = int(np.abs(entries).argmax()) if len(entries) else 0
+                value = subject.slopes(x, output)(np.arange(len(x)) == position)
+                found = measure_entry(subject, x, output, position, value, leeway)
+                found.is_kink = True
+                found.note = (
+                    f"the entries do not fit together: with "
+                    f"{'a random move' if feature else 'all inputs moving equally'}, the slope is "
+                    f"{analytic:.6g}, outside [{slope - bar:.6g}, {slope + bar:.6g}]"
+                )
+                return found
+        return None
+
+    def run(self, outputs: Vector) -> tuple[Finding | None, int]:
+        """A fault if there is one, and how many of the outputs there was time to look at."""
+        for count, output in enumerate(self.subject.rng.permutation(outputs)):
+            if self.budget <= 0:
+                return None, count
+            if (finding := self._judge(int(output))) is not None:
+                return finding, count
+        return None, len(outputs)
