@@ -29,6 +29,7 @@ class Tensor(Operators, Box):
     """
 
     __slots__ = ("__weakref__", "_array", "_layout", "_storage", "_trace", "_version")
+    _version: int
 
     def __init__(self, array: Array) -> None:
         self._array = array

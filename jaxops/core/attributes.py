@@ -9,7 +9,7 @@ import numpy as np
 from jaxops.core.handles import Box, Symbol
 from jaxops.errors import ArgumentTypeError
 
-ATOMS = frozenset({type(None), bool, int, float, complex, str, type(...)})
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, type(...)})
 _MAX_ARRAY_SIZE = 1024
 
 
@@ -18,10 +18,10 @@ def freeze(value: Any, argument: str) -> Any:
 
     Compiled code is cached by that ``repr``, since ``1``, ``1.0`` and ``True`` are equal.
     """
-    if type(value) in ATOMS:
+    if type(value) in _ATOMS:
         return value
     if isinstance(value, list | tuple | range):
-        if ATOMS.issuperset(map(type, value)):
+        if _ATOMS.issuperset(map(type, value)):
             return tuple(value)
         return tuple(freeze(item, argument) for item in value)
     if isinstance(value, np.dtype | type | FunctionType):

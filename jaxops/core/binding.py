@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jaxops.core.attributes import ATOMS, freeze
+from jaxops.core.attributes import freeze
 from jaxops.core.definition import Kernel, Op
 from jaxops.errors import ArgumentTypeError
 
@@ -24,6 +24,7 @@ _TORCH_NAMES = {
 # The dispatcher acts on these. An op declares one only to fix its position.
 _CONTROLS = ("name", "out", "inplace", "seed")
 _MAX_KERNELS = 512
+_TOLD_APART_BY_EQUALITY = frozenset({int, str, type(None)})  # not 1.0 or True, which equal 1
 
 
 def _own_name(op: Op, keyword: str) -> str:
@@ -57,15 +58,17 @@ class Binding:
         self.attribute_slots = {n: slot for n, slot in slots.items() if n not in op.operands}
         self.is_plain = bool(self.operand_slots) and not (self.controls or op.key)
         self.only_kernel = None if self.attribute_slots else Kernel(op, self.operand_names, {})
-        self._kernels: dict[str, Kernel] = {}
+        self._kernels: dict[object, Kernel] = {}
 
     def kernel(self, values: Sequence[Any]) -> Kernel:
         """The kernel for the attributes among ``values``."""
-        frozen = []
+        frozen, is_plain = [], True
         for name, slot in self.attribute_slots.items():
             value = values[slot]
-            frozen.append(value if type(value) in ATOMS else freeze(value, name))
-        identity = repr(frozen)
+            if type(value) not in _TOLD_APART_BY_EQUALITY:
+                value, is_plain = freeze(value, name), False
+            frozen.append(value)
+        identity = tuple(frozen) if is_plain else repr(frozen)
         kernel = self._kernels.get(identity)
         if kernel is None:
             if len(self._kernels) >= _MAX_KERNELS:

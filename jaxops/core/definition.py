@@ -9,6 +9,7 @@ from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jaxops.core.generator import as_key
@@ -22,6 +23,8 @@ Key: TypeAlias = Annotated[Array, "key"]
 """The random key. The dispatcher supplies one when the caller does not."""
 Shape: TypeAlias = Annotated[Sequence[int], "variadic"]
 """Sizes, which callers may also spread out: ``reshape(x, 2, 3)``."""
+Operands: TypeAlias = Annotated[Sequence[Array], "variadic"]
+"""Arrays, which callers may also spread out: ``meshgrid(a, b)``."""
 Axes: TypeAlias = int | Sequence[int] | None
 
 Arguments: TypeAlias = SimpleNamespace
@@ -59,11 +62,13 @@ class Op:
     namespace: str = ""
     check: Callable[[Arguments], None] | None = None
     draws: Callable[[Arguments], bool] | None = None
+    dynamic: Callable[[Arguments], bool] | None = None
     view: bool = False
     inplace: bool = False
     differentiable: bool = True
     torch_names: bool = True
     aliases: Sequence[str] = ()
+    method: bool = False
 
     def __post_init__(self) -> None:
         self.name: str = self.fn.__name__
@@ -115,7 +120,14 @@ class Kernel:
             return _trace(op, dict(zip(names, operands, strict=True)), attributes)
 
         body.__name__ = body.__qualname__ = f"jaxops.{op.path}"
-        self.run = jax.jit(body)
+        compiled = jax.jit(body)
+
+        def run_either_way(*operands: Any) -> Any:
+            if op.dynamic is not None and op.dynamic(self.arguments(operands)):
+                return body(*jax.tree.map(jnp.asarray, operands))
+            return compiled(*operands)
+
+        self.run: Callable[..., Any] = compiled if op.dynamic is None else run_either_way
 
     def arguments(self, operands: Sequence[Any]) -> Arguments:
         given = dict(zip(self.names, operands, strict=True))

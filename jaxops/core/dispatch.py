@@ -36,13 +36,17 @@ _KINDS = _Kinds()
 def entry_point(op: Op) -> Callable[..., Any]:
     """The function that users call. Its first branch is the hot path of every eager call."""
     bindings: dict[Any, Binding] = {}
-    spread_at = next((i for i, t in enumerate(op.traits.values()) if "variadic" in t), None)
+    traits = list(op.traits.values())
+    spread_at = next((i for i, own in enumerate(traits) if "variadic" in own), None)
+    gather = (
+        _gather_arrays if spread_at is not None and "tree" in traits[spread_at] else _gather_sizes
+    )
 
     @functools.wraps(op.fn)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            if spread_at is not None and len(args) > spread_at and type(args[spread_at]) is int:
-                args = _gather_sizes(args, spread_at)
+            if spread_at is not None and len(args) > spread_at:
+                args = gather(args, spread_at)
             spelling = (len(args), *kwargs) if kwargs else len(args)
             binding = bindings.get(spelling)
             if binding is None:
@@ -85,7 +89,13 @@ def _gather_sizes(args: tuple[Any, ...], start: int) -> tuple[Any, ...]:
     stop = start
     while stop < len(args) and type(args[stop]) is int:
         stop += 1
-    return (*args[:start], args[start:stop], *args[stop:])
+    return (*args[:start], args[start:stop], *args[stop:]) if stop > start else args
+
+
+def _gather_arrays(args: tuple[Any, ...], start: int) -> tuple[Any, ...]:
+    """Turn ``meshgrid(a, b)`` into ``meshgrid([a, b])``."""
+    is_list = len(args) == start + 1 and isinstance(args[start], list | tuple)
+    return args if is_list else (*args[:start], list(args[start:]))
 
 
 def _boxed(result: Any, box: Box, kernel: Kernel) -> Any:

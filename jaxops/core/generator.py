@@ -6,6 +6,7 @@ import threading
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxops.core.staging import is_staging
@@ -62,7 +63,7 @@ def as_key(key: jax.Array, argument: str) -> jax.Array:
     """A typed key, from one or from raw key data."""
     if key.dtype == np.uint32 and key.shape == (2,):
         return jax.random.wrap_key_data(key, impl="threefry2x32")
-    if not jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) or key.shape:
+    if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key) or key.shape:
         raise ArgumentTypeError(
             f"{argument} must be one key from jax.random.key, received {key.dtype}{list(key.shape)}"
         )

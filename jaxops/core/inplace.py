@@ -54,9 +54,15 @@ def overwrite(target: Any, result: Any, op: Op) -> Any:
 
 def write_out(out: Any, result: Any) -> Any:
     """Serve ``out=``."""
+    if isinstance(result, tuple | list):
+        if not isinstance(out, tuple | list) or len(out) != len(result):
+            raise ArgumentTypeError(f"out must hold {len(result)} Tensors, one for each result")
+        for target, value in zip(out, result, strict=True):  # refuse before anything is stored
+            _require_handle(target, "out")
+            if isinstance(target, Box):
+                target.require_storable(_fitted(value, target, "out"))
+        return tuple(map(write_out, out, result))
     _require_handle(out, "out")
-    if not isinstance(result, Handle | jax.Array):
-        raise ArgumentTypeError("out cannot be used with an op that has several results")
     out.store(_fitted(result, out, "out") if isinstance(out, Box) else result)
     return out
 
@@ -69,8 +75,9 @@ def variant(call: Callable[..., Any], op: Op) -> Callable[..., Any]:
         with blaming(in_place.__name__):
             return overwrite(x, call(x, *args, **kwargs), op)
 
-    in_place.__name__ = in_place.__qualname__ = f"{op.name}_"
-    in_place.__doc__ = f"``{op.name}`` in place: changes and returns its first argument."
+    in_place.__name__ = in_place.__qualname__ = f"{op.name.rstrip('_')}_"
+    if in_place.__name__ != op.name:
+        in_place.__doc__ = f"``{op.name}`` in place: changes and returns its first argument."
     return in_place
 
 

@@ -6,6 +6,8 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
+from jaxops.errors import TracingError
+
 
 class Recorder(Protocol):
     """A Program, as the dispatcher sees it."""
@@ -30,3 +32,14 @@ def concrete(value: Any) -> np.ndarray | None:
     if value is None or isinstance(value, jax.ShapeDtypeStruct):
         return None
     return np.asarray(value)
+
+
+def known(value: Any, argument: str, fix: str = "pass size=") -> np.ndarray:
+    """The value on the host, for a ``dynamic`` op whose result's shape depends on it."""
+    values = concrete(value)
+    if values is None:
+        raise TracingError(
+            f"the result's shape depends on the values of {argument}, which are not known under "
+            f"jit or vmap or in a Program: {fix}"
+        )
+    return values

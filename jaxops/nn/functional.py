@@ -1,7 +1,7 @@
 """``paddle.nn.functional``."""
 
 from jaxops.core.registry import published
-from jaxops.nn.stateful import batch_norm, embedding
+from jaxops.nn import stateful  # noqa: F401 (publishes the functions that write state back)
 
 globals().update(published("nn.functional"))
-__all__ = ["batch_norm", "embedding", *published("nn.functional")]
+__all__ = [*published("nn.functional")]

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from jaxops import ops
+from jaxops.core import publish
 from jaxops.core.handles import Box
 from jaxops.core.inplace import read_state, write_states
 from jaxops.errors import blaming
-from jaxops.ops.norm import uses_batch_statistics
+from jaxops.ops import lookup, norm
 
 
+@publish("nn.functional.batch_norm")
 def batch_norm(
     x: Any,
     running_mean: Any,
@@ -27,11 +28,11 @@ def batch_norm(
     To be updated they must be Tensors, Variables or ``jax.Ref``s; ``None`` tracks nothing. For
     immutable arrays use ``jaxops.ops.batch_norm``, which returns the new statistics.
     """
-    result = ops.batch_norm(
+    result = norm.batch_norm(
         x, read_state(running_mean), read_state(running_var), weight, bias,
         training, momentum, epsilon, data_format, use_global_stats,
     )  # fmt: skip
-    if uses_batch_statistics(training, use_global_stats):
+    if norm.uses_batch_statistics(training, use_global_stats):
         with blaming("batch_norm"):
             write_states(
                 "use jaxops.ops.batch_norm, which returns the new statistics",
@@ -41,6 +42,7 @@ def batch_norm(
     return result.y
 
 
+@publish("nn.functional.embedding")
 def embedding(
     x: Any,
     weight: Any,
@@ -57,9 +59,9 @@ def embedding(
     Tensor. ``sparse`` does not change the gradient's values, and JAX always stores it densely.
     """
     if max_norm is None:
-        return ops.embedding(x, weight, padding_idx, scale_grad_by_freq)
-    table = ops.embedding_renorm(x, weight, max_norm, norm_type)
-    rows = ops.embedding(x, table, padding_idx, scale_grad_by_freq)
+        return lookup.embedding(x, weight, padding_idx, scale_grad_by_freq)
+    table = lookup.embedding_renorm(x, weight, max_norm, norm_type)
+    rows = lookup.embedding(x, table, padding_idx, scale_grad_by_freq)
     if isinstance(weight, Box) and isinstance(table, Box):
         weight.store(table.array)
     return rows

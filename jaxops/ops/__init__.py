@@ -1,27 +1,15 @@
-"""The ops: pure JAX functions, one module for each family. Importing a family registers it."""
+"""The ops: pure JAX functions, one module for each family. Importing a family registers it.
 
-from jaxops.ops import (  # noqa: F401
-    activation,
-    amp,
-    arithmetic,
-    attention,
-    conv,
-    creation,
-    dropout,
-    indexing,
-    logic,
-    lookup,
-    loss,
-    manipulation,
-    norm,
-    pool,
-    products,
-    random,
-    reduction,
-    unary,
-)
-from jaxops.ops.indexing import getitem, setitem
-from jaxops.ops.lookup import embedding, embedding_renorm
-from jaxops.ops.norm import batch_norm
+The pure forms of stateful ops, such as ``batch_norm``, are published here.
+"""
 
-__all__ = ["batch_norm", "embedding", "embedding_renorm", "getitem", "setitem"]
+import importlib
+import pkgutil
+
+from jaxops.core.registry import published
+
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)
+
+globals().update(published("ops"))
+__all__ = [*published("ops")]

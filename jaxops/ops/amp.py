@@ -1,6 +1,7 @@
 """Loss scaling."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +24,7 @@ def check_finite_and_unscale(xs: ArrayTree, scale: Scalar) -> tuple[ArrayTree, A
     require_real(scale=scale)
     divisor = as_scalar(scale, "scale", jnp.result_type(scale, dtypes.float32))
 
-    def unscale(path: jax.tree_util.KeyPath, x: Array) -> Array:
+    def unscale(path: Any, x: Array) -> Array:
         require_float(**{f"xs{jax.tree_util.keystr(path)}": x})
         return compute(true_divide, result_dtype(x), x, divisor)
 

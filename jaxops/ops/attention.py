@@ -41,7 +41,7 @@ def _attend(
             jnp.where(mask, scores, -jnp.inf) if is_boolean else scores + mask.astype(scores.dtype)
         )
     if causal:
-        scores = jnp.where(jnp.tri(*scores.shape, dtype=bool), scores, -jnp.inf)
+        scores = jnp.where(jnp.tri(len(q), len(k), dtype=bool), scores, -jnp.inf)
     weights = normalised_exp(scores, (1,), 0.0)
     if key is not None:
         weights = drop(weights, rate, key, weights.shape)
@@ -128,8 +128,9 @@ def scaled_dot_product_attention(
         if mask is not None:
             sample = index // heads if mask.shape[0] > 1 else 0
             mask = mask[sample, index % heads if mask.shape[1] > 1 else 0]
-        drops = training and dropout_key is not None
-        return attend(q, k, v, mask, jax.random.fold_in(dropout_key, index) if drops else None)
+        if dropout_key is None or not training:
+            return attend(q, k, v, mask, None)
+        return attend(q, k, v, mask, jax.random.fold_in(dropout_key, index))
 
     def all_at_once(operands: tuple[Array, ...]) -> Any:
         return jax.vmap(one_head)(operands)

@@ -64,7 +64,7 @@ def _select(x: Array, index: Sequence[Any], arrays: Sequence[Array]) -> tuple[Ar
 
 @op(namespace="ops", check=_check_index)
 def getitem(x: Array, index: tuple[Any, ...], arrays: Sequence[Array]) -> Array:
-    """``x[...]``, for an index of slices, ``None``, ``...`` and ``"array"`` for each of ``arrays``."""
+    """``x[...]``, for an index of slices, ``None``, ``...`` and ``"array"`` for each array."""
     selected, valid = _select(widen(x, x.dtype), index, arrays)
     return poison(selected.astype(x.dtype), valid)
 

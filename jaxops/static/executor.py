@@ -69,8 +69,8 @@ class Executor:
                         if value.device == self._device
                         else jax.device_put(value, self._device)
                     )
-                elif must_copy:
-                    value = value.copy()
+                else:  # a new object, since JAX may remember this one as narrowed to 32 bits
+                    value = value.copy() if must_copy else value.view()
                 inputs.append(value)
             key = generator.next_key() if replay.draws else None
             with jax.default_device(self._device):

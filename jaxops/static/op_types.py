@@ -105,7 +105,7 @@ def pair_up(
     names: Mapping[str, list[Any]], results: Mapping[str, list[Any]]
 ) -> list[tuple[Any, Any]]:
     """Each output that was asked for, with its result."""
-    pairs = []
+    pairs: list[tuple[Any, Any]] = []
     for slot in names:
         if names[slot] and slot in results:
             count = len(results[slot])
@@ -188,7 +188,7 @@ _PADDLE_TYPES = {
         scratch=("ReserveSpace",),
     ),
     "check_finite_and_unscale": OpType(
-        entry_point(Op(check_finite_and_unscale)),
+        entry_point(Op(check_finite_and_unscale, "amp", differentiable=False)),
         {"X": "xs", "Scale": "scale"},
         ("Out", "FoundInfinite"),
     ),

@@ -99,14 +99,19 @@ class Block:
             abstract = jax.tree.map(described, operands)
             if kernel.needs_key(operands):
                 abstract = kernel.with_key(abstract, generator.key_from_seed(0))
-            specs, structure = jax.tree.flatten(shapes.infer(kernel, abstract))
+            specs = shapes.infer(kernel, abstract)
             kernel.check(jax.tree.map(shapes.as_abstract, abstract))
-        results = [self.create_var(self._fresh_name(kernel.op.name)) for _ in specs]
-        for variable, spec in zip(results, specs, strict=True):
+
+        def declare(spec: Spec) -> Variable:
+            variable = self.create_var(self._fresh_name(kernel.op.name))
             variable.spec = spec
-        self.ops.append(Operation(kernel.op.name, kernel, operands, [[v.name] for v in results]))
+            return variable
+
+        results = jax.tree.map(declare, specs)
+        names = [[variable.name] for variable in jax.tree.leaves(results)]
+        self.ops.append(Operation(kernel.op.name, kernel, operands, names))
         self._replays.clear()
-        return structure.unflatten(results)
+        return results
 
     def _redirect(self, pairs: Sequence[tuple[Variable, Variable]]) -> None:
         """Make the last op write each result to a target, and drop the results' own names."""

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxops.core.definition import Kernel
 from jaxops.core.generator import as_key
+from jaxops.dtypes import is_integer
 from jaxops.errors import blaming
 from jaxops.static.variable import Variable
 
@@ -115,9 +116,9 @@ class ValueChecks:
 
     def add(self, op: Operation, operands: list[Any]) -> None:
         leaves, structure = jax.tree.flatten(operands)
-        kept = []
+        kept: list[Any] = []
         for x in leaves:
-            if isinstance(x, Array) and (x.dtype.kind in "iu" or x.size == 1):
+            if isinstance(x, Array) and (is_integer(x.dtype) or x.size == 1):
                 self.values.append(x)
                 kept.append(None)
             else:

@@ -47,11 +47,11 @@ def _probe(kernel: Kernel, leaves: Sequence[Any], structure: Any) -> Any:
             jax.ShapeDtypeStruct(x.probes[which], x.dtype) if isinstance(x, Spec) else x
             for x in leaves
         ]
-        return kernel.run.eval_shape(*structure.unflatten(abstract))
+        return jax.eval_shape(kernel.run, *structure.unflatten(abstract))
 
     first = evaluate(0)
     second = evaluate(1) if any(isinstance(x, Spec) and -1 in x.shape for x in leaves) else first
-    if jax.tree.structure(first) != jax.tree.structure(second):
+    if len(jax.tree.leaves(first)) != len(jax.tree.leaves(second)):
         raise JaxopsError("the number of results depends on a size that is None")
     return jax.tree.map(lambda a, b: Spec((a.shape, b.shape), a.dtype), first, second)
 

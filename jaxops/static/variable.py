@@ -50,7 +50,7 @@ class Variable(Operators, Symbol):
 
     def _refuse_value(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise ArgumentTypeError(
-            f"variable {self.name!r} has no value until its Program runs: fetch it with Executor.run"
+            f"variable {self.name!r} has no value until it is fetched with Executor.run"
         )
 
     __bool__ = __float__ = __int__ = __index__ = __array__ = numpy = item = _refuse_value

@@ -40,7 +40,7 @@ class Convolution:
 
 def _transposed(linear: Callable[[Array], Array], shape: tuple[int, ...], y: Array) -> Array:
     (result,) = jax.linear_transpose(linear, jnp.zeros_like(y, shape=shape))(y)
-    return result  # type: ignore[no-any-return]
+    return result
 
 
 class Native:

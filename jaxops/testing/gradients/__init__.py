@@ -1,5 +1,6 @@
-"""Checking derivatives against finite differences. ``docs/checking-gradients.md`` has the method."""
+"""Checking derivatives against finite differences."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from jaxops.testing import coverage
 from jaxops.testing.gradients.consistency import Consistency
 from jaxops.testing.gradients.diagnosis import diagnose
 from jaxops.testing.gradients.differences import attempt
-from jaxops.testing.gradients.engines import Mode
+from jaxops.testing.gradients.engines import Mode, differentiate
 from jaxops.testing.gradients.findings import (
     Finding,
     GradientError,
@@ -90,7 +91,7 @@ def _check(subject: Subject) -> GradientReport:
     x, consistency = subject.problem.point, Consistency(subject)
     consistency.require_finite()
     for name, live in (("outputs", subject.live_outputs), ("gradients", subject.live_inputs)):
-        if len(live) and not live.any() or 2 * np.isnan(subject.y).sum() > len(subject.y):
+        if (len(live) and not live.any()) or 2 * np.isnan(subject.y).sum() > len(subject.y):
             raise InconclusiveError(
                 f"inconclusive: too few {name} are finite: choose inputs inside the domain of fn"
             )
@@ -129,10 +130,7 @@ def _first_derivative(problem: Problem, mode: Mode, subject: Subject) -> Problem
 
     def derivative(*arrays: Any) -> Any:
         xs, seed = list(arrays[: len(names)]), list(arrays[len(names) :])
-        if mode == "fwd":
-            return jax.jvp(problem, [xs], [seed])[1]
-        ys, pullback = jax.vjp(problem, xs)
-        return pullback([s.astype(y.dtype) for s, y in zip(seed, ys, strict=True)])[0]
+        return differentiate(problem, mode, xs, seed)[1]
 
     args = [*problem.inputs.unpack(problem.point), *seeds.unpack(subject.seed())]
     labels = [*names, *(f"seed of {leaf.name}" for leaf in seeds)]
@@ -167,8 +165,7 @@ def check_grad(
         InconclusiveError: the differences are too coarse to tell. Both are ``AssertionError``s.
     """
     with blaming("check_grad", outermost=False):
-        modes = [modes] if isinstance(modes, str) else list(modes)
-        require(modes, "modes", "name a mode", modes)
+        require(modes and not isinstance(modes, str), "modes", "be a list of modes", repr(modes))
         for mode in modes:
             require_choice(mode, "modes", "rev", "fwd")
         require_choice(order, "order", 1, 2)
@@ -191,5 +188,5 @@ def check_grad(
                     raise
                 if level < order:
                     target = _first_derivative(target, mode, subject)
-            coverage.record(fn, args, mode if order == 1 else f"{mode}2")
-    return GradientReport(*map(max, zip(*map(lambda r: vars(r).values(), reports), strict=True)))
+            coverage.record(fn, args, mode, *[f"{mode}2"] * (order - 1))
+    return GradientReport(*map(max, zip(*map(dataclasses.astuple, reports), strict=True)))

@@ -1,5 +1,8 @@
 """Checks of the analytic derivative that need no differences."""
 
+import functools
+
+import jax.numpy as jnp
 import numpy as np
 
 from jaxops.testing.gradients.differences import attempt
@@ -24,7 +27,10 @@ class Consistency:
         leaf = self.leaves.at(position)
         what = "gradient in" if self.is_reverse else "tangent of"
         return GradientError(
-            f"wrong {what} {leaf.label(position)}: {values}", leaf.name, leaf.index(position), pattern
+            f"wrong {what} {leaf.label(position)}: {values}",
+            leaf.name,
+            leaf.index(position),
+            pattern,
         )
 
     def _is_pole(self, position: int) -> bool:
@@ -46,15 +52,15 @@ class Consistency:
         """NaN is wrong wherever the function is finite. So is infinity, except at a pole."""
         subject, bad = self.subject, self.live & ~np.isfinite(self.result)
         # Otherwise a zero cotangent meets an infinite slope, and NaN is to be expected.
-        if subject.live_outputs.all() and subject.live_inputs.all() or not self.is_reverse:
+        if not self.is_reverse or (subject.live_outputs.all() and subject.live_inputs.all()):
             nans, infinities = np.flatnonzero(bad & np.isnan(self.result)), np.flatnonzero(bad)
             poles = infinities[:_MAX_POLES_MEASURED]
             for position in nans if len(nans) else [p for p in poles if not self._is_pole(p)]:
                 pattern = f"{self.result[position]} in {bad.sum()} of {len(bad)} elements"
                 hint = " (a where must guard the unused branch's input too)" if len(nans) else ""
                 values = f"analytic {self.result[position]}, where fn is finite"
-                raise self._error(position, values, pattern.replace("nan", "NaN") + hint)
-        self.live &= ~bad
+                raise self._error(int(position), values, pattern.replace("nan", "NaN") + hint)
+        self.live &= ~bad  # in the subject too, so that later checks leave these elements alone
 
     def require_linear(self) -> None:
         """Scaling the seed by a power of two is exact, so the result must scale with it."""
@@ -86,7 +92,7 @@ class Consistency:
             move = reach * subject.signs(len(self.x))
             seed = self.seed * (1 + noise * subject.signs(len(self.seed)))
             for x in (self.x * (1 + move), self.x * (1 - move)):
-                nearby = attempt(lambda x, s=seed: subject.precise.derive(x, s), x, size)  # type: ignore[misc]
+                nearby = attempt(functools.partial(subject.precise.derive, x), seed, size)
                 spread = np.fmax(spread, 2 * np.abs(nearby - self.result))
             # Cancellation that shows in float64 shows as many times more in a narrower dtype.
             rescaled = subject.precise.derive(self.x, gain * self.seed) / gain
@@ -98,7 +104,7 @@ class Consistency:
 
     def _saturation(self) -> float:
         """A rule such as ``s * (1 - s)`` errs by a rounding of the output, however small it is."""
-        sizes = np.maximum(self.subject.sizes(self.x), 1)
+        sizes = np.maximum(self.subject.sizes(self.x) / 32, 1)
         y = np.abs(self.subject.y[self.subject.live_outputs])
         ratios = y.sum() / sizes.sum(), np.linalg.norm(y) / np.linalg.norm(sizes)
         return 8 * self.subject.own.noise * float(min(ratios))
@@ -111,15 +117,17 @@ class Consistency:
         own, noise = subject.own.derive(self.x, self.seed), subject.own.noise
         allowed = max(8 * noise, noise ** (2 / 3), 2 * subject.tolerance) * np.ones(len(own))
         for leaf in self.leaves:
-            part, limits = self.result[leaf.span], np.finfo(np.float32 if leaf.dtype.kind != "f" else leaf.dtype)
+            part, limits = self.result[leaf.span], jnp.finfo(leaf.dtype)
             allowed[leaf.span] *= np.abs(part) + typical(part)
             allowed[leaf.span] += float(limits.tiny)
             own[leaf.span] = np.where(np.abs(part) > 0.99 * float(limits.max), part, own[leaf.span])
-        excess = np.where(self.live, np.nan_to_num(np.abs(own - self.result) - allowed, nan=np.inf), 0)
+        excess = np.where(
+            self.live, np.nan_to_num(np.abs(own - self.result) - allowed, nan=np.inf), 0
+        )
         if (excess > 0).any():
             excess -= self._instability() + self._saturation()
         if (excess > 0).any():
             position = int(np.nan_to_num(excess, nan=0).argmax())
             values = f"analytic {own[position]:.9g}, but {self.result[position]:.9g} in float64"
-            pattern = f"only in {self.leaves.at(position).dtype}: overflow, underflow or early rounding"
+            pattern = "right only once widened to float64: overflow, underflow or early rounding"
             raise self._error(position, values, pattern)

@@ -5,7 +5,7 @@ import numpy as np
 from jaxops.testing.gradients.differences import slope_at_step
 from jaxops.testing.gradients.findings import Finding, GradientError
 from jaxops.testing.gradients.problem import Vector
-from jaxops.testing.gradients.subject import Subject, typical
+from jaxops.testing.gradients.subject import Subject
 
 _SAMPLED = 32
 _MAX_MAPPED = 4096
@@ -24,7 +24,9 @@ class Comparison:
             self._gradient = subject.precise.derive(finding.x, self.cotangent)[self.leaf.span]
         self._measured: dict[int, float] = {}
         # Elements count as wrong if they are off by a fair part of what the culprit is.
-        self._noticeable = 0.05 * abs(self.analytic([self.culprit]) - self.numeric([self.culprit]))[0]
+        self._noticeable = (
+            0.05 * abs(self.analytic([self.culprit]) - self.numeric([self.culprit]))[0]
+        )
 
     def _unit(self, element: int) -> Vector:
         unit = np.zeros_like(self.finding.x)
@@ -57,7 +59,9 @@ class Comparison:
         spread = (np.arange(count) + self.subject.rng.random(count)) * (size / count)
         near = self.culprit + np.array([-1, 0, 1])
         chosen = np.concatenate([spread.astype(int), size - 4 ** np.arange(8), near, [0]])
-        return np.unique(chosen[(chosen >= 0) & (chosen < size)]) if size > count else np.arange(size)
+        return (
+            np.unique(chosen[(chosen >= 0) & (chosen < size)]) if size > count else np.arange(size)
+        )
 
     def error_map(self) -> Vector:
         """``|analytic - numeric|`` in the array's shape, and NaN where it was not measured."""
@@ -72,7 +76,7 @@ class Comparison:
         analytic, numeric, shape = self.analytic(elements), self.numeric(elements), self.leaf.shape
 
         def matches(values: Vector) -> bool:
-            return bool(np.abs(values - numeric).sum() < 0.02 * np.abs(analytic - numeric).sum())
+            return bool(np.mean(np.abs(values - numeric) <= 0.1 * np.abs(analytic - numeric)) > 0.8)
 
         if not analytic.any():
             return "the gradient is zero, as after a stop_gradient"
@@ -81,7 +85,7 @@ class Comparison:
         if self.leaf.is_complex and matches(analytic * (-1) ** elements):
             return "conjugated"
         factor = analytic @ numeric / (numeric @ numeric)
-        if len(elements) > 1 and matches(analytic / factor):
+        if len(elements) > 1 and abs(factor) < 1e6 and matches(analytic / factor):
             return f"a constant factor of {factor:.10g}"
         axis = len(shape) - 2 - self.leaf.is_complex
         if axis >= 0 and shape[axis] == shape[axis + 1]:
@@ -97,7 +101,11 @@ class Comparison:
             if (good >= bad.min()).sum() > len(bad) // 4 or bad.max() < length - 1 or not bad.min():
                 continue
             stride = int(np.prod(shape[axis + 1 :]))
-            low, high, anchor = int(good[good < bad.min()].max(initial=0)), int(bad.min()), wrong[bad.argmin()]
+            low, high, anchor = (
+                int(good[good < bad.min()].max(initial=0)),
+                int(bad.min()),
+                wrong[bad.argmin()],
+            )
             while high - low > 1:
                 middle = (low + high) // 2
                 is_bad = self.is_wrong([anchor - (bad.min() - middle) * stride])[0]
@@ -116,12 +124,16 @@ class Comparison:
         if found := self._relation(elements) or (len(right) and self._tail(wrong, right)):
             return found
         values = self.finding.x[self.leaf.span]
-        for name, key in (("", values), ("|", np.abs(values))):
-            subject = f"{name}{self.leaf.name}{name}"
-            if min(len(wrong), len(right)) > 2 and key[wrong].min() > key[right].max():
-                return f"only where {subject} is above about {key[right].max():.3g}"
-            if min(len(wrong), len(right)) > 2 and key[wrong].max() < key[right].min():
-                return f"only where {subject} is below about {key[right].min():.3g}"
+        errors, name = np.abs(self.analytic(elements) - self.numeric(elements)), self.leaf.name
+        if (
+            min(len(wrong), len(right)) > 2
+            and np.median(errors[~is_wrong]) < 1e-3 * errors[is_wrong].min()
+        ):
+            for label, key in ((name, values), (f"|{name}|", np.abs(values))):
+                if key[wrong].min() > key[right].max():
+                    return f"only where {label} is above about {key[right].max():.3g}"
+                if key[wrong].max() < key[right].min():
+                    return f"only where {label} is below about {key[right].min():.3g}"
         return f"{len(wrong)} of {len(elements)} sampled elements are wrong"
 
 
@@ -140,7 +152,11 @@ def diagnose(subject: Subject, finding: Finding) -> GradientError:
     error.details = [
         f"analytic {finding.analytic:.12g}, numeric {finding.numeric:.12g} ± {finding.bar:.1e}",
         *([finding.note] if finding.note else []),
-        *([] if finding.x is problem.point else ["found just beside the inputs, which lie on kinks"]),
+        *(
+            []
+            if finding.x is problem.point
+            else ["found just beside the inputs, which lie on kinks"]
+        ),
     ]
     error.error_map = comparison.error_map
     return error

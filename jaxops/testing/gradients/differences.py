@@ -75,6 +75,17 @@ def _stair_height(y: Vector, up: Vector, down: Vector) -> Vector:
     return np.where(is_rounding, first, 0)
 
 
+def _plateau(y: Vector, scatter: Vector) -> Vector:
+    """The rounding of a term near 1, as in ``x * (1 + erf(x))``, which the finest steps miss.
+
+    It shows as scatter that stops growing up the ladder, where truncation would go on growing.
+    """
+    is_level = (scatter[:-1] < 4 * scatter[1:]) & (
+        scatter[1:] < 64 * DOUBLE * np.maximum(np.abs(y), 1)
+    )
+    return np.where(is_level, scatter[1:], 0).max(0, initial=0)
+
+
 def _from_finest(combine: np.ufunc, rows: Vector) -> Vector:
     """Each rung combined with all finer ones."""
     rows = rows.copy()
@@ -94,9 +105,10 @@ def _read(y: Vector, up: Vector, down: Vector, steps: Vector, noise: float) -> R
     slope, gap, h = slope[:-1], np.abs(gap[1:]), h[1:-1]
 
     # Truncation fades down the ladder and rounding does not, so finer rungs measure the rounding.
-    scatter = _from_finest(np.maximum, np.maximum(slope_drift, gap_drift) * (h / ratio))
-    scatter = scatter[np.minimum(np.arange(len(h)) + 1, max(len(h) - 5, 1))]
-    rounding = np.maximum(2 * scatter, noise * np.abs(y) + _stair_height(y, up, down))
+    scatter = np.maximum(slope_drift, gap_drift) * (h / ratio)
+    least = noise * np.abs(y) + _stair_height(y, up, down) + _plateau(y, scatter)
+    finer = np.minimum(np.arange(len(h)) + 1, max(len(h) - 5, 1))
+    rounding = np.maximum(2 * _from_finest(np.maximum, scatter)[finer], least)
     if noise > DOUBLE:  # the steps themselves are rounded
         rounding = rounding + 0.5 * noise * np.abs(slope)
     error = 2 * slope_drift + rounding / h + 4 * DOUBLE * np.abs(slope)
@@ -110,7 +122,9 @@ def _read(y: Vector, up: Vector, down: Vector, steps: Vector, noise: float) -> R
     return Reading(np.where(np.isfinite(bar), slope, 0), bar, is_kink, h[best, 0])
 
 
-def slope_at_step(fn: Callable[[Vector], Vector], x: Vector, direction: Vector, step: float) -> Vector:
+def slope_at_step(
+    fn: Callable[[Vector], Vector], x: Vector, direction: Vector, step: float
+) -> Vector:
     """A fourth-order estimate from one step that is known to be good. It has no error bar."""
     near, far = (
         attempt(fn, x + h * direction, 1) - attempt(fn, x - h * direction, 1)

@@ -33,7 +33,8 @@ def _x64(enabled: bool, everywhere: bool) -> Iterator[None]:
             jax.config.update("jax_enable_x64", before)
 
 
-def _derive(problem: Problem, mode: Mode, xs: Sequence[Any], seeds: Sequence[Any]) -> Any:
+def differentiate(problem: Problem, mode: Mode, xs: Sequence[Any], seeds: Sequence[Any]) -> Any:
+    """The outputs, and the product of the Jacobian with the seeds."""
     if mode == "fwd":
         return jax.jvp(problem, [list(xs)], [list(seeds)])
     ys, pullback = jax.vjp(problem, xs)
@@ -89,13 +90,13 @@ class Engines:
         problem = self._problem
         with jax.enable_x64(problem.x64 or dtype is not None):
             forward = jax.make_jaxpr(lambda xs: problem(xs))(specs(problem.inputs))
-            derive = functools.partial(_derive, problem, self._mode)
+            derive = functools.partial(differentiate, problem, self._mode)
             return forward, jax.make_jaxpr(derive)(specs(problem.inputs), specs(self.seeds))
 
     def _direct(self, dtype: DType | None) -> Engine:
         """The function itself, on arguments of their own dtypes or of ``dtype``."""
         problem, x64 = self._problem, self._problem.x64 or dtype is not None
-        derive: Any = functools.partial(_derive, problem, self._mode)
+        derive: Any = functools.partial(differentiate, problem, self._mode)
         derive = derive if self.is_eager else jax.jit(derive)
 
         def run(x: Vector, seed: Vector | None) -> Vector:

@@ -57,7 +57,11 @@ class GradientError(AssertionError):
         self.error_map: Callable[[], np.ndarray] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return GradientError, (self.args[0], self.input, self.index, self.pattern), {"details": self.details}
+        return (
+            GradientError,
+            (self.args[0], self.input, self.index, self.pattern),
+            {"details": self.details},
+        )
 
     def __str__(self) -> str:
         pattern = [f"pattern: {self.pattern}"] if self.pattern else []
@@ -77,7 +81,9 @@ class GradientError(AssertionError):
             axes.plot(known, errors.ravel()[known], ".")
             axes.set(xlabel="index", ylabel="|analytic - numeric|")
         else:
-            image = axes.imshow(errors.reshape(-1, errors.shape[-1]), aspect="auto", interpolation="nearest")
+            image = axes.imshow(
+                errors.reshape(-1, errors.shape[-1]), aspect="auto", interpolation="nearest"
+            )
             figure.colorbar(image, label="|analytic - numeric|")
             axes.set(xlabel="last axis", ylabel="other axes")
         axes.set_title(f"Gradient error in {self.input}", parse_math=False)

@@ -46,7 +46,7 @@ class KinkCheck:
             row = attempt(lambda x: subject.row(x, output), x, len(x))
             return np.concatenate([self.lines @ row, row])
         vectors = [*self.lines, *(np.eye(len(x)) if len(x) <= _MAX_FORWARD_ENTRIES else ())]
-        self.budget -= len(vectors) / 4  # type: ignore[assignment]
+        self.budget -= len(vectors) // 4
         return attempt(lambda x: np.array([*map(subject.slopes(x, output), vectors)]), x, 1)
 
     def _neighbours(self) -> Iterator[Vector]:
@@ -54,8 +54,8 @@ class KinkCheck:
         while True:
             yield self.subject.nudged(self.x, self.subject.rng.normal(size=len(self.x)))
 
-    def _outliers(self, output: int) -> Iterator[tuple[int, float, float]]:
-        """Features that lie beyond all samples, worst first, with their value and leeway."""
+    def _outliers(self, output: int) -> Iterator[tuple[int, int, float, float]]:
+        """Each feature beyond all samples, the input most to blame, its value and its leeway."""
         here = self._features(self.x, output)
         precision = max(self.subject.precise.noise**0.29, 2 * self.subject.tolerance)
         leeway = precision * (np.abs(here) + typical(here))
@@ -78,25 +78,27 @@ class KinkCheck:
         hits = np.maximum((np.abs(history - nearest) <= 0.01 * widths + leeway[watched]).sum(0), 1)
         unseen = 8 / _MAX_SAMPLES * np.max((high - low)[len(self.lines) :], initial=0)
         beyond = excess[watched] - widths / hits - unseen
-        for rank in np.argsort(-beyond / leeway[watched])[:_MAX_MEASURED]:
-            if beyond[rank] > 0:
-                yield int(watched[rank]), here[watched[rank]], leeway[watched[rank]]
+        worst = watched[
+            np.argsort(-beyond / leeway[watched])[: min((beyond > 0).sum(), _MAX_MEASURED)]
+        ]
+        unrest = np.fmax(high, here) - np.fmin(low, here)
+        blamed = int(unrest[len(self.lines) :].argmax()) if len(here) > len(self.lines) else 0
+        for feature in sorted(worst.tolist(), key=lambda feature: feature < len(self.lines)):
+            position = blamed if feature < len(self.lines) else feature - len(self.lines)
+            yield feature, position, here[feature], leeway[feature]
 
     def _judge(self, output: int) -> Finding | None:
         subject, x = self.subject, self.x
-        for feature, analytic, leeway in self._outliers(output):
-            if (position := feature - len(self.lines)) >= 0:
-                found = measure_entry(subject, x, output, position, analytic, leeway)
-                if found.is_wrong:
-                    return found
+        for feature, position, analytic, leeway in self._outliers(output):
+            entry = subject.slopes(x, output)(1.0 * (np.arange(len(x)) == position))
+            found = measure_entry(subject, x, output, position, entry, leeway)
+            if found.is_wrong:
+                return found
+            if feature >= len(self.lines):
                 continue
             line = Direction(self.lines[feature], subject.steps(1, min(typical(x), 1) or 1))
             slope, bar, _, _ = (part[0] for part in subject.read(x, line, output))
             if abs(analytic - slope) > bar + leeway:
-                entries = self._features(x, output)[len(self.lines) :]
-                position = int(np.abs(entries).argmax()) if len(entries) else 0
-                value = subject.slopes(x, output)(np.arange(len(x)) == position)
-                found = measure_entry(subject, x, output, position, value, leeway)
                 found.is_kink = True
                 found.note = (
                     f"the entries do not fit together: with "

@@ -81,17 +81,17 @@ def _as_real(x: Any, xp: Any) -> Any:
     return xp.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x
 
 
-def is_array(x: Any) -> bool:
+def _is_array(x: Any) -> bool:
     return isinstance(x, Array | np.ndarray | np.generic)
 
 
 def is_inexact_array(x: Any) -> bool:
-    return is_array(x) and dtypes.is_inexact(x.dtype)
+    return _is_array(x) and dtypes.is_inexact(x.dtype)
 
 
 def needs_x64(tree: Any) -> bool:
     """Whether the arrays in a pytree would lose anything with 64-bit types off."""
-    for x in filter(is_array, jax.tree.leaves(tree)):
+    for x in filter(_is_array, jax.tree.leaves(tree)):
         if x.dtype in (dtypes.float64, dtypes.complex128):
             return True
         if x.dtype == dtypes.int64 and x.size and np.abs(np.asarray(x)).max() >= 2**31:
@@ -142,7 +142,8 @@ class Problem:
         return self._outputs
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        values = [jnp.asarray(x) if isinstance(x, np.ndarray) else x for x in self._values]
+        # A view, since JAX remembers an array's dtype from before x64 was switched.
+        values = [jnp.asarray(x.view()) if type(x) is np.ndarray else x for x in self._values]
         for slot, leaf, x in zip(self._slots, self.inputs, arrays, strict=True):
             values[slot] = lax.complex(x[..., 0], x[..., 1]) if leaf.is_complex else jnp.asarray(x)
         returned = _named_leaves(self._fn(*jax.tree.unflatten(self._structure, values)), "output")

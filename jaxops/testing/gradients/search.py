@@ -38,7 +38,8 @@ class Probe:
             self.typical[output.span] = typical(sizes)
             # A rule such as 1 - sigmoid(x) is only as exact as the array's large slopes.
             large = typical(sizes[sizes >= self.typical[output.span]])
-            self.backdrop[output.span] = 8 * subject.precise.noise * large * (subject.precise.noise <= SINGLE)
+            if subject.precise.noise <= SINGLE:
+                self.backdrop[output.span] = 8 * subject.precise.noise * large
         self.bar = self.bar + self.backdrop
         self.size = np.abs(self.slope) + self.typical
 
@@ -72,7 +73,7 @@ class Probe:
             part, seed = slice(start, stop), np.zeros_like(cotangent)
             seed[part] = cotangent[part]
             terms = np.where(vector != 0, subject.precise.derive(self.x, seed)[span] * vector, 0)
-            size = math.hypot(*np.linalg.norm([terms], axis=1))
+            size = float(np.linalg.norm(terms))
             bar = float(np.linalg.norm(bars[part])) + 4 * subject.precise.noise * size
             return float(terms.sum() - seed[part] @ self.slope[part]), bar, size
 
@@ -113,23 +114,32 @@ class Trial:
         return False
 
     def _worst_input(self) -> int:
-        probe, (start, stop), gap = self.probe, (self.probe.leaf.span.start, self.probe.leaf.span.stop), self.gap
+        probe, gap = self.probe, self.gap
+        start, stop = probe.leaf.span.start, probe.leaf.span.stop
         part = slice(self.output, self.output + 1)
         while stop - start > 1:
             middle, vector = (start + stop) // 2, np.zeros_like(self.x)
             vector[start:middle] = probe.direction.vector[start:middle]
             numeric = slope_at_step(
-                lambda x: self.subject.precise.value(x)[part], self.x, vector, probe.step[self.output]
+                lambda x: self.subject.precise.value(x)[part],
+                self.x,
+                vector,
+                probe.step[self.output],
             )
             left = self.analytic(vector) - float(numeric[0])
-            start, stop, gap = (start, middle, left) if abs(left) >= abs(gap - left) else (middle, stop, gap - left)
+            start, stop, gap = (
+                (start, middle, left)
+                if abs(left) >= abs(gap - left)
+                else (middle, stop, gap - left)
+            )
         return start
 
     def _rounding(self, vector: Vector) -> float:
         """How far rounding in the user's dtypes moves the analytic slope."""
         subject = self.subject
         gaps = [
-            subject.slopes(x, self.output, subject.own, gain)(vector) - subject.slopes(x, self.output)(vector)
+            subject.slopes(x, self.output, subject.own, gain)(vector)
+            - subject.slopes(x, self.output)(vector)
             for x, gain in subject.jittered(self.x, 8)
         ]
         return float(np.nanmax(np.abs([0, *gaps]))) * (8 if subject.own.noise <= SINGLE else 2)
@@ -149,7 +159,9 @@ class Trial:
         whole = max(abs(probe.slope[output]), abs(probe.slope[output] + self.gap))
         share = min(max(abs(analytic) * reach / (whole or math.inf), probe.leaf.size**-0.5), 1)
         share = 1 if abs(self.gap) < subject.tolerance * probe.typical[output] > whole else share
-        backdrop = (probe.backdrop[output] + subject.tolerance * share * probe.typical[output]) / reach
+        backdrop = (
+            probe.backdrop[output] + subject.tolerance * share * probe.typical[output]
+        ) / reach
         allowed = subject.tolerance * abs(analytic) + backdrop + rounding
         found = measure_entry(subject, self.x, output, position, analytic, allowed)
         if found.is_wrong or found.bar <= allowed:
@@ -184,7 +196,9 @@ def measure_entry(
         if not (is_wrong := bool(abs(analytic - numeric) > bar + allowed)):
             break
     step = float(reading.step[0] * abs(reach))
-    return Finding(x, position, output, analytic, numeric, bar, step, is_wrong, bool(reading.is_kink[0]))
+    return Finding(
+        x, position, output, analytic, numeric, bar, step, is_wrong, bool(reading.is_kink[0])
+    )
 
 
 def search(subject: Subject, x: Vector, leaf: Leaf, expects_ties: bool) -> Finding | Outcome:
@@ -195,11 +209,16 @@ def search(subject: Subject, x: Vector, leaf: Leaf, expects_ties: bool) -> Findi
             continue
         probe = Probe(subject, x, leaf, direction)
         sharpness = np.where(probe.size > 0, probe.bar / probe.size, np.inf)
-        is_noise = probe.bar < 2.0**16 * subject.precise.noise * np.abs(subject.y) + 2 * probe.backdrop
-        is_rough |= subject.live_outputs & (probe.is_kink | ((sharpness > RESOLVED) & ~is_noise & (probe.bar > 0)))
+        is_noise = (
+            probe.bar < 2.0**16 * subject.precise.noise * np.abs(subject.y) + 2 * probe.backdrop
+        )
+        is_jump = (sharpness > RESOLVED) & ~is_noise & (probe.bar > 0)
+        is_rough |= subject.live_outputs & (probe.is_kink | is_jump)
         resolution = sharpness if resolution is None else np.minimum(resolution, sharpness)
         acquittals = kinks = 0
-        for output in probe.suspects(subject.live_outputs & ~probe.is_kink & np.isfinite(probe.bar)):
+        for output in probe.suspects(
+            subject.live_outputs & ~probe.is_kink & np.isfinite(probe.bar)
+        ):
             trial = Trial(probe, output)
             if expects_ties and abs(trial.gap) > probe.bar[output] and trial.is_on_kink():
                 is_rough[output], kinks = True, kinks + 1

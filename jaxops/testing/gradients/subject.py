@@ -109,22 +109,24 @@ class Subject:
         def value(x: Vector) -> Vector:
             return self.precise.value(x)[part]
 
-        return Ladder(value, x, value(x), direction.vector, direction.steps).read(self.precise.noise)
+        return Ladder(value, x, value(x), direction.vector, direction.steps).read(
+            self.precise.noise
+        )
 
     def _hidden_noise(self) -> float:
-        """Spot narrow arithmetic behind a float64 face: tiny steps miss a slope that large ones see."""
+        """Spot narrow arithmetic behind a float64 face: tiny steps miss the slope."""
         x, sample = self.problem.point, slice(None, None, len(self.y) // 256 + 1)
         vector, y = self.relative(x, slice(None)).vector, self.y[sample]
 
         def ladder(steps: Vector) -> Ladder:
             return Ladder(lambda x: self.precise.value(x)[sample], x, y, vector, steps)
 
-        tiny = ladder(np.array([2.0**-34]))
-        fine = (tiny.up[0] + tiny.down[0]) * 2.0**33
-        for noise in (SINGLE, BRAIN_HALF):
-            coarse = ladder(steps_between(0.25 * (1 + (noise > SINGLE)), 16 * noise, noise)).read(noise)
+        for noise, finer, step in ((BRAIN_HALF, SINGLE, 2.0**-15), (SINGLE, DOUBLE, 2.0**-34)):
+            tiny = ladder(np.array([step]))
+            fine = (tiny.up[0] + tiny.down[0]) / (2 * step)
+            coarse = ladder(steps_between(0.5, 16 * noise, noise)).read(noise)
             is_clear = coarse.bar < 0.3 * np.abs(coarse.slope)
-            allowed = 0.01 * np.abs(coarse.slope) + 2 * coarse.bar + 2.0**38 * DOUBLE * np.abs(y)
+            allowed = 0.02 * np.abs(coarse.slope) + 2 * coarse.bar + 4 * finer * np.abs(y) / step
             conflicts = is_clear & (np.abs(fine - coarse.slope) > allowed)
             if conflicts.sum() > max(is_clear.sum() / 2, np.count_nonzero(coarse.slope) / 8):
                 return noise
@@ -136,7 +138,9 @@ class Subject:
         cotangent[output] = gain
         return np.where(self.live_inputs, (engine or self.precise).derive(x, cotangent) / gain, 0)
 
-    def slopes(self, x: Vector, output: int, engine: Engine | None = None, gain: float = 1) -> Slopes:
+    def slopes(
+        self, x: Vector, output: int, engine: Engine | None = None, gain: float = 1
+    ) -> Slopes:
         if self.mode == "rev":
             row = self.row(x, output, engine, gain)
             return lambda vector: float(row @ vector)

@@ -77,7 +77,7 @@ def _apply(eqn: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
     else:
         params = {key: _widen_parameter(value) for key, value in params.items()}
     results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(params))
-    return results if eqn.primitive.multiple_results else [results]  # type: ignore[no-any-return]
+    return results if eqn.primitive.multiple_results else [results]
 
 
 def run_wide(closed: Any, args: Sequence[Any]) -> list[Any]:
@@ -86,7 +86,7 @@ def run_wide(closed: Any, args: Sequence[Any]) -> list[Any]:
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
 
     def read(var: Any) -> Any:
-        value = np.array(var.val, var.aval.dtype) if isinstance(var, Literal) else values[var]
+        value = np.array(var.val, _dtype_of(var)) if isinstance(var, Literal) else values[var]
         return _cast(value, _wide(_dtype_of(var)))
 
     for eqn in jaxpr.eqns:

@@ -1,0 +1,6 @@
+"""``paddle.signal``."""
+
+from jaxops.core.registry import published
+
+globals().update(published("signal"))
+__all__ = [*published("signal")]

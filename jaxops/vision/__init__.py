@@ -1,0 +1,5 @@
+"""``paddle.vision``."""
+
+from jaxops.vision import ops
+
+__all__ = ["ops"]
