@@ -141,6 +141,12 @@ class Tensor(Operators, Box):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.array, dtype, copy=copy)
 
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.array.__dlpack_device__()
+
     def _as_number(self, kind: Callable[[Any], Any]) -> Any:
         if self.size != 1:
             raise JaxopsError(f"only a Tensor of one element is a number, not shape {self.shape}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxops.core.attributes import freeze
-from jaxops.core.definition import Kernel, Op
+from jaxops.core.definition import CREATION_OPTIONS, Kernel, Op
 from jaxops.errors import ArgumentTypeError
 
 # Paddle 3.3 also accepts PyTorch's names for these parameters.
@@ -48,7 +48,7 @@ class Binding:
         self.op = op
         self.controls = {
             name: slots.pop(name)
-            for name in _CONTROLS
+            for name in (*_CONTROLS, *(CREATION_OPTIONS if op.creates else ()))
             if name in slots and (name != "seed" or op.key)
         }
         self.operand_names = [name for name in slots if name in op.operands]

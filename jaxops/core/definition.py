@@ -30,6 +30,8 @@ Axes: TypeAlias = int | Sequence[int] | None
 Arguments: TypeAlias = SimpleNamespace
 """A call's arguments by name, with defaults filled in."""
 
+CREATION_OPTIONS = {"device": None, "requires_grad": False, "pin_memory": False}
+
 _Parameter = inspect.Parameter
 
 
@@ -69,6 +71,7 @@ class Op:
     torch_names: bool = True
     aliases: Sequence[str] = ()
     method: bool = False
+    creates: bool = False
 
     def __post_init__(self) -> None:
         self.name: str = self.fn.__name__
@@ -103,6 +106,11 @@ class Op:
             _Parameter("name", _Parameter.POSITIONAL_OR_KEYWORD, default=None),
             _Parameter("out", _Parameter.KEYWORD_ONLY, default=None),
         ]
+        if self.creates:
+            extras += [
+                _Parameter(name, _Parameter.KEYWORD_ONLY, default=default)
+                for name, default in CREATION_OPTIONS.items()
+            ]
         added = [extra for extra in extras if extra.name not in self.parameters]
         return inspect.Signature(sorted([*self.parameters.values(), *added], key=lambda p: p.kind))
 

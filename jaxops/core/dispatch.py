@@ -9,9 +9,11 @@ import jax
 from jaxops import dtypes
 from jaxops.core import convert, generator, inplace, staging
 from jaxops.core.binding import Binding
+from jaxops.core.checks import require
 from jaxops.core.definition import Kernel, Op
 from jaxops.core.handles import Box, Handle, Symbol
 from jaxops.errors import ArgumentTypeError, JaxopsError
+from jaxops.places import as_place
 
 _ARRAY, _BOX, _NUMBER, _OTHER = range(4)
 
@@ -167,11 +169,17 @@ def _call_in_any_mode(binding: Binding, kernel: Kernel, args: Sequence[Any]) -> 
     program = _program_for(kernel, values)
     if controls.get("seed") and kernel.needs_key(values):
         values = kernel.with_key(values, generator.key_from_seed(controls["seed"]))
+    # requires_grad needs no action: JAX can differentiate in any float array.
+    require(not controls.get("pin_memory"), "pin_memory", "be False (JAX pins no memory)", True)
+    device = controls.get("device")
     if program is not None:
+        require(device is None, "device", "be None in a Program, which runs on one place", device)
         result = program.record(kernel, values)
     else:
         operands, boxes = prepare(op, kernel.names, values)
         result = run(kernel, operands)
+        if device is not None:
+            result = jax.device_put(result, as_place(device).device)
         if boxes:
             result = _boxed(result, boxes[0], kernel)
     if controls.get("inplace"):
