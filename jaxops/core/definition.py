@@ -1,5 +1,6 @@
 """An op's definition, and the compiled kernels made from it."""
 
+import functools
 import inspect
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,9 +11,11 @@ from typing import Annotated, Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxops.core.generator import as_key
+from jaxops.core.staging import concrete
 from jaxops.errors import ArgumentTypeError, JaxopsError
 
 Scalar: TypeAlias = Array | float
@@ -29,6 +32,8 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 Arguments: TypeAlias = SimpleNamespace
 """A call's arguments by name, with defaults filled in."""
+Faults: TypeAlias = dict[str, Array]
+"""Error messages, each with a boolean array that is true where it applies."""
 
 CREATION_OPTIONS = {"device": None, "requires_grad": False, "pin_memory": False}
 
@@ -63,6 +68,7 @@ class Op:
     fn: Callable[..., Any]
     namespace: str = ""
     check: Callable[[Arguments], None] | None = None
+    verify: Callable[[Arguments, Any], Faults] | None = None
     draws: Callable[[Arguments], bool] | None = None
     dynamic: Callable[[Arguments], bool] | None = None
     view: bool = False
@@ -136,6 +142,26 @@ class Kernel:
             return compiled(*operands)
 
         self.run: Callable[..., Any] = compiled if op.dynamic is None else run_either_way
+        if op.verify is not None:
+            self.run = self._verified(body, op.verify)
+
+    def _verified(
+        self, body: Callable[..., Any], verify: Callable[[Arguments, Any], Faults]
+    ) -> Callable[..., Any]:
+        """Faults are found in the same compiled call, so only their flags reach the host."""
+
+        @jax.jit
+        @functools.wraps(body)
+        def with_faults(*operands: Any) -> tuple[Any, Faults]:
+            result = body(*operands)
+            return result, verify(self.arguments(operands), result)
+
+        def run(*operands: Any) -> Any:
+            result, faults = with_faults(*operands)
+            raise_faults(faults)
+            return result
+
+        return run
 
     def arguments(self, operands: Sequence[Any]) -> Arguments:
         given = dict(zip(self.names, operands, strict=True))
@@ -158,6 +184,15 @@ class Kernel:
     def rearrange(self, x: Any) -> Any:
         """Run a view op on a NumPy array, to learn where its result lies in ``x``."""
         return self.op.fn(x, **self.attributes)
+
+
+def raise_faults(faults: Faults) -> None:
+    """Raise for a fault that is known to apply."""
+    for message, flags in faults.items():
+        found = concrete(flags)
+        if found is not None and found.any():
+            place = f" at index {np.argwhere(found)[0].tolist()}" if found.ndim else ""
+            raise JaxopsError(message + place)
 
 
 def _trace(op: Op, operands: dict[str, Any], attributes: Mapping[str, Any]) -> Any:

@@ -33,6 +33,9 @@ def op(fn: Function | None = None, /, **options: Any) -> Any:
     Args:
         namespace: where the op is published. Top-level ops also become methods.
         check: validates values on the host before each call. It gets the arguments by name.
+        verify: finds bad values that only the result reveals, such as a singular matrix. It is
+            traced with the body, gets the arguments and the result, and returns ``Faults``,
+            which are raised on the host whenever they are concrete.
         draws: whether a call with these arguments needs the op's ``Key`` parameter filled in.
         dynamic: whether, with these arguments, the result's shape depends on values. The body
             then runs uncompiled, and can read them with ``known``.

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from jaxops.core.definition import Kernel
+from jaxops.core.definition import Faults, Kernel, raise_faults
 from jaxops.core.generator import as_key
 from jaxops.dtypes import is_integer
 from jaxops.errors import blaming
@@ -89,7 +89,7 @@ class Replay:
         def look_up(x: Any) -> Any:
             return values[x.name] if isinstance(x, Variable) else constants.get(id(x), x)
 
-        checks = ValueChecks([], [])
+        checks = ValueChecks([], [], [])
         for number, op in self.steps:
             operands = jax.tree.map(look_up, op.operands)
             if op.kernel.op.check is not None:
@@ -100,8 +100,10 @@ class Replay:
                     operands, jax.random.fold_in(as_key(key, "key"), number)
                 )
             with blaming(op.type):
-                results = jax.tree.leaves(op.kernel.run(*operands))
-            for names, result in zip(op.outputs, results, strict=True):
+                results = op.kernel.run(*operands)
+            if verify := op.kernel.op.verify:
+                checks.faults.append({op.type: verify(op.kernel.arguments(operands), results)})
+            for names, result in zip(op.outputs, jax.tree.leaves(results), strict=True):
                 values.update(dict.fromkeys(names, result))
         return [values[n] for n in self.fetches], [values[n] for n in self.state], checks
 
@@ -113,6 +115,8 @@ class ValueChecks:
 
     calls: list[tuple[Operation, Any, list[Any]]]
     values: list[Array]
+    faults: list[dict[str, Faults]]
+    """What each ``verify`` found, under its op's type."""
 
     def add(self, op: Operation, operands: list[Any]) -> None:
         leaves, structure = jax.tree.flatten(operands)
@@ -131,10 +135,14 @@ class ValueChecks:
             operands = structure.unflatten([next(values) if x is None else x for x in kept])
             with blaming(op.type):
                 op.kernel.check(operands)
+        for found in self.faults:
+            for op_type, faults in found.items():
+                with blaming(op_type):
+                    raise_faults(faults)
 
-    def tree_flatten(self) -> tuple[list[Array], Any]:
-        return self.values, self.calls
+    def tree_flatten(self) -> tuple[Any, Any]:
+        return (self.values, self.faults), self.calls
 
     @classmethod
-    def tree_unflatten(cls, calls: Any, values: Sequence[Array]) -> "ValueChecks":
-        return cls(calls, list(values))
+    def tree_unflatten(cls, calls: Any, children: Any) -> "ValueChecks":
+        return cls(calls, *children)
