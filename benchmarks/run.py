@@ -1,0 +1,89 @@
+"""Time jaxops beside plain JAX, Paddle and PyTorch, and check that their results agree.
+
+Each library runs in a process of its own, with every core. Rows are printed worst first.
+"""
+
+import argparse
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from libraries import LIBRARIES
+from timing import median_seconds
+from workloads import STEPS, WORKLOADS
+
+PEERS = ("paddle", "torch", "torch.compile")
+
+
+def measure(library, names, path):
+    lib, found = LIBRARIES[library](), {}
+    for name in names:
+        if library != "torch.compile" or name in STEPS:
+            call = WORKLOADS[name](lib)
+            result = call()
+            while isinstance(result, list | tuple):
+                result = result[0]
+            found[f"{name}/result"] = lib.numpy(result)
+            found[name] = median_seconds(call, lib.wait, budget=2 if name in STEPS else 0.5)
+    np.savez(path, **found)
+
+
+def in_own_process(library, pattern, folder):
+    path = Path(folder) / f"{library}.npz"
+    threads = {"OMP_NUM_THREADS": str(os.cpu_count())}  # Paddle otherwise uses one
+    command = [sys.executable, __file__, pattern, "--worker", library, str(path)]
+    print(f"timing {library}", file=sys.stderr)
+    subprocess.run(command, check=True, env=os.environ | threads)
+    return dict(np.load(path))
+
+
+def disagreements(names, results):
+    for name in names:
+        ours = results["jaxops"][f"{name}/result"].astype(float)
+        for library, found in results.items():
+            theirs = found.get(f"{name}/result", ours)
+            if theirs.shape != ours.shape or not np.abs(theirs - ours).max() <= 1e-3 * np.abs(ours).max():
+                yield f"{name}: {library} disagrees with jaxops"
+
+
+def report(names, results):
+    def speedup(name, others):
+        times = [results[other][name] for other in others if name in results.get(other, ())]
+        return min(times, default=np.nan) / results["jaxops"][name]
+
+    print(f"| ms | {' | '.join(results)} | vs fastest peer | vs plain JAX |")
+    print("|---" * (len(results) + 3) + "|")
+    for name in sorted(names, key=lambda name: speedup(name, PEERS)):
+        times = [f"{1e3 * found[name]:.3g}" if name in found else "" for found in results.values()]
+        ratios = f"{speedup(name, PEERS):.2f}x | {speedup(name, ['jax']):.2f}x"
+        print(f"| {name} | {' | '.join(times)} | {ratios} |")
+    for kind, group in (("ops", set(names) - set(STEPS)), ("steps", set(names) & set(STEPS))):
+        if group:
+            means = [statistics.geometric_mean([speedup(n, o) for n in group]) for o in (PEERS, ["jax"])]
+            print(f"| geometric mean of {kind} {'| ' * len(results)}| {means[0]:.2f}x | {means[1]:.2f}x |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="time only workloads that match")
+    parser.add_argument("--against", nargs="+", choices=["jax", *PEERS], default=["jax", *PEERS])
+    parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    names = [name for name in WORKLOADS if re.search(options.pattern, name)]
+    if not names:
+        parser.error(f"no workload matches {options.pattern!r}")
+    if options.worker:
+        return measure(options.worker[0], names, options.worker[1])
+    with tempfile.TemporaryDirectory() as folder:
+        results = {lib: in_own_process(lib, options.pattern, folder) for lib in ["jaxops", *options.against]}
+    report(names, results)
+    return "\n".join(disagreements(names, results)) or None
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,17 @@
+"""Timing a call."""
+
+import statistics
+import time
+
+
+def median_seconds(call, wait=lambda result: result, budget=0.6, calls_per_sample=1):
+    """The median time of one call, over at least seven samples after a warm-up."""
+    wait(call())
+    samples, deadline = [], time.perf_counter() + budget
+    while len(samples) < 7 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        for _ in range(calls_per_sample):
+            result = call()
+        wait(result)
+        samples.append((time.perf_counter() - start) / calls_per_sample)
+    return statistics.median(samples)

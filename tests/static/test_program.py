@@ -1,0 +1,154 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxops as jo
+import jaxops.nn.functional as F
+from jaxops import static
+from tests.samples import draw, f32
+
+
+@pytest.fixture
+def program():
+    main = static.Program()
+    with static.program_guard(main, static.Program()), static.scope_guard(static.Scope()):
+        yield main
+
+
+def run(program, feed, *fetches):
+    return static.Executor(jo.CPUPlace()).run(program, feed=feed, fetch_list=list(fetches))
+
+
+def test_a_network_runs_at_any_batch_size(program):
+    kernel, weight = draw(4, 1, 3, 3, dtype=f32), draw(36, 5, dtype=f32)
+
+    def network(x):
+        return F.softmax(F.max_pool2d(F.conv2d(x, kernel).tanh(), 2).flatten(1) @ weight)
+
+    out = network(static.data("x", [None, 1, 8, 8], "float32"))
+    assert isinstance(out, static.Variable) and out.shape == [-1, 5] and out.dtype == f32
+    for batch in (1, 3, 0):
+        x = draw(batch, 1, 8, 8, dtype=f32)
+        (fetched,) = run(program, {"x": x}, out)
+        assert type(fetched) is np.ndarray
+        assert_allclose(fetched, network(jo.to_tensor(x)).numpy(), atol=1e-6)
+
+
+def test_unknown_sizes_are_followed_through_ops(program):
+    x = static.data("x", [None, 14])
+    assert x.reshape([-1, 7]).shape == [-1, 7]
+    assert [part.shape for part in x.split(2)] == [[-1, 14]] * 2
+    assert (x + np.ones((5, 14), f32)).shape == [5, 14]
+    assert (x @ x.T).shape == [-1, -1] and x[0, 2:].shape == [12]
+
+
+def test_in_place_leaves_the_fed_variable_as_it_was(program):
+    x = static.data("x", [2])
+    out = x.ceil_()
+    assert_array_equal(run(program, {"x": np.array([0.5, 1.5], f32)}, x, out), [[0.5, 1.5], [1, 2]])
+
+
+def test_programs_keep_64_bits_whatever_the_flag(program):
+    x, n = static.data("x", [1], "float64"), static.data("n", [1], "int64")
+    wide, large = run(program, {"x": np.array([1e-12]), "n": np.array([2**40])}, x + 1, n + 1)
+    assert wide[0] == 1 + 1e-12 and large[0] == 2**40 + 1 and not jax.enable_x64.value
+
+
+def test_unneeded_inputs_need_not_be_fed(program):
+    x, y = static.data("x", [1]), static.data("y", [1])
+    doubled, _ = x * 2, x + y
+    assert run(program, {"x": [3.0]}, doubled.name) == [6]
+
+
+def test_a_changed_program_is_not_stale(program):
+    x, block = static.data("x", [1]), program.global_block()
+    out = x + 1
+    assert run(program, {"x": [1.0]}, out) == [2]
+    block.append_op("square", {"X": out}, {"Out": out})
+    assert run(program, {"x": [1.0]}, out) == [4]
+
+
+def test_random_ops_draw_afresh_each_run_and_follow_the_seed(program):
+    a, b = jo.randn([4]), jo.randn([4])
+    jo.seed(3)
+    first, second = run(program, {}, a, b), run(program, {}, a, b)
+    jo.seed(3)
+    assert_array_equal(run(program, {}, a, b), first)
+    assert len({tuple(draws) for draws in first + second}) == 4
+
+
+def test_batch_norm_updates_persistable_statistics(program):
+    block, scope, x = program.global_block(), static.global_scope(), draw(8, 3, dtype=f32)
+    mean, var = (block.create_var(name, [3], persistable=True) for name in ("mean", "var"))
+    for name in ("mean", "var"):
+        scope.var(name).get_tensor().set(np.zeros(3, f32), jo.CPUPlace())
+    y = F.batch_norm(static.data("x", [None, 3]), mean, var, training=True)
+    for _ in range(2):
+        run(program, {"x": x}, y)
+    assert_allclose(np.array(scope.find_var("mean").get_tensor()), 0.19 * x.mean(0), rtol=1e-5)
+
+
+def test_to_jaxpr_shows_only_what_is_fetched(program):
+    x = static.data("x", [None, 2])
+    wanted, _ = x.exp(), x.sin()
+    text = str(program.to_jaxpr({"x": np.ones((5, 2), f32)}, [wanted]))
+    assert "f32[5,2]" in text and "exp" in text and "sin" not in text
+    assert "sin" in str(program.to_jaxpr()) and "= exp(x=x)" in str(program)
+
+
+def test_enable_static_records_ops_that_take_no_array():
+    jo.enable_static()
+    try:
+        out = jo.ones([2]) * 3
+        assert not jo.in_dynamic_mode() and static.Executor().run(fetch_list=[out])[0].tolist() == [3, 3]
+    finally:
+        jo.disable_static()
+    assert isinstance(jo.ones([2]), jax.Array)
+
+
+@pytest.mark.parametrize(
+    ("feed", "says"),
+    [
+        ({}, "'x' is needed but has no value: add it to feed"),
+        ({"x": np.ones((1, 3), f32)}, r"feed 'x' must have shape \[-1, 2\], received \[1, 3\]"),
+        ({"x": np.ones((1, 2))}, "feed 'x' must have dtype float32, received float64"),
+        ({"z": 1}, r"feed names 'z', but the Program's inputs are \['x'\]"),
+        ([1], "feed must be a dict"),
+    ],
+)
+def test_bad_feeds(program, feed, says):
+    out = static.data("x", [None, 2]).exp()
+    with pytest.raises(ValueError, match=f"Executor.run: .*{says}"):
+        run(program, feed, out)
+
+
+def test_a_bad_fed_index_raises_and_leaves_the_scope_as_it_was(program):
+    block, ids = program.global_block(), static.data("ids", [None], "int64")
+    block.create_var("last", persistable=True).store(F.embedding(ids, np.eye(3, dtype=f32)))
+    run(program, {"ids": [2]})
+    with pytest.raises(IndexError, match=r"embedding: x must be in \[0, 3\), received 7"):
+        run(program, {"ids": [7]})
+    assert np.array(static.global_scope().find_var("last")).tolist() == [[0, 0, 1]]
+
+
+def test_a_refused_op_leaves_the_program_as_it_was(program):
+    x = static.data("x", [None, 2])
+    with static.program_guard(static.Program()):
+        foreign = static.data("x", [2])
+    before = str(program), program.list_vars()
+    for call, says in [
+        (lambda: x @ np.ones((3, 3), f32), r"matmul: .*\[None, 2\] and \[3, 3\]"),
+        (lambda: x + foreign, "belongs to another Program"),
+        (lambda: static.data("x", [1]), "name must be new"),
+        (lambda: bool(x), "has no value until"),
+    ]:
+        with pytest.raises(ValueError, match=says):
+            call()
+    assert str(program) == before[0] and len(program.list_vars()) == len(before[1])
+
+
+@pytest.mark.parametrize("place", [jo.CUDAPlace(99), jo.TPUPlace(99)])
+def test_an_absent_device_is_named(place):
+    with pytest.raises(ValueError, match=f"{type(place).__name__}.*is not available"):
+        static.Executor(place)
