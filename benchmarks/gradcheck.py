@@ -25,9 +25,13 @@ def layer_norm():
     jnp.zeros(1).block_until_ready()  # start JAX's backend, as importing PyTorch starts its own
     ours = seconds(lambda: check_grad(lambda x, w, b: F.layer_norm(x, 128, w, b), *args))
     theirs = seconds(
-        lambda: torch.autograd.gradcheck(lambda x, w, b: torch.nn.functional.layer_norm(x, [128], w, b), tensors)
+        lambda: torch.autograd.gradcheck(
+            lambda x, w, b: torch.nn.functional.layer_norm(x, [128], w, b), tensors
+        )
     )
-    print(f"(32, 128) layer norm: {ours:.2f} s with compilation, PyTorch {theirs:.2f} s, {theirs / ours:.1f}x")
+    print(
+        f"(32, 128) layer norm: {ours:.2f} s with compilation, PyTorch {theirs:.2f} s, {theirs / ours:.1f}x"
+    )
 
 
 def find_one_wrong_element(size):

@@ -85,7 +85,9 @@ def load_jax():
         return lax.reduce_window(x, identity, combine, shape, steps, "VALID")
 
     def conv2d(x, w, stride, pad, groups):
-        return lax.conv_general_dilated(x, w, (stride,) * 2, [(pad, pad)] * 2, feature_group_count=groups)
+        return lax.conv_general_dilated(
+            x, w, (stride,) * 2, [(pad, pad)] * 2, feature_group_count=groups
+        )
 
     return _on_jax(
         exp=jnp.exp,
@@ -99,7 +101,9 @@ def load_jax():
         softmax=jax.nn.softmax,
         linear=lambda x, w, b: x @ w + b,
         embedding=lambda ids, table: table[ids],
-        cross_entropy=lambda x, y: -jnp.take_along_axis(jax.nn.log_softmax(x), y[:, None], 1).mean(),
+        cross_entropy=lambda x, y: (
+            -jnp.take_along_axis(jax.nn.log_softmax(x), y[:, None], 1).mean()
+        ),
         attention=jax.nn.dot_product_attention,
         conv2d=conv2d,
         max_pool=lambda x, size, stride: pool(x, size, stride, -np.inf, lax.max),
@@ -170,7 +174,9 @@ def load_torch(compiled=False):
         return f.scaled_dot_product_attention(*(x.transpose(1, 2) for x in qkv)).transpose(1, 2)
 
     def array(x, learnt=False):
-        return torch.tensor(x, dtype=torch.long if x.dtype.kind == "i" else None, requires_grad=learnt)
+        return torch.tensor(
+            x, dtype=torch.long if x.dtype.kind == "i" else None, requires_grad=learnt
+        )
 
     return _on_tape(
         torch.autograd.grad,

@@ -47,7 +47,10 @@ def disagreements(names, results):
         ours = results["jaxops"][f"{name}/result"].astype(float)
         for library, found in results.items():
             theirs = found.get(f"{name}/result", ours)
-            if theirs.shape != ours.shape or not np.abs(theirs - ours).max() <= 1e-3 * np.abs(ours).max():
+            if (
+                theirs.shape != ours.shape
+                or not np.abs(theirs - ours).max() <= 1e-3 * np.abs(ours).max()
+            ):
                 yield f"{name}: {library} disagrees with jaxops"
 
 
@@ -64,8 +67,12 @@ def report(names, results):
         print(f"| {name} | {' | '.join(times)} | {ratios} |")
     for kind, group in (("ops", set(names) - set(STEPS)), ("steps", set(names) & set(STEPS))):
         if group:
-            means = [statistics.geometric_mean([speedup(n, o) for n in group]) for o in (PEERS, ["jax"])]
-            print(f"| geometric mean of {kind} {'| ' * len(results)}| {means[0]:.2f}x | {means[1]:.2f}x |")
+            means = [
+                statistics.geometric_mean([speedup(n, o) for n in group]) for o in (PEERS, ["jax"])
+            ]
+            print(
+                f"| geometric mean of {kind} {'| ' * len(results)}| {means[0]:.2f}x | {means[1]:.2f}x |"
+            )
 
 
 def main():
@@ -80,7 +87,10 @@ def main():
     if options.worker:
         return measure(options.worker[0], names, options.worker[1])
     with tempfile.TemporaryDirectory() as folder:
-        results = {lib: in_own_process(lib, options.pattern, folder) for lib in ["jaxops", *options.against]}
+        results = {
+            lib: in_own_process(lib, options.pattern, folder)
+            for lib in ["jaxops", *options.against]
+        }
     report(names, results)
     return "\n".join(disagreements(names, results)) or None
 

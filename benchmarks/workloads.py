@@ -25,7 +25,9 @@ def _backward(fn, make_inputs, lib):
     floats = [lib.array(x, learnt=True) for x in make_inputs() if x.dtype.kind == "f"]
     integers = [lib.array(x) for x in make_inputs() if x.dtype.kind != "f"]
     weights = lib.array(normal(*fn(lib, *floats, *integers).shape))
-    run = lib.with_gradients(lambda floats, weights, *rest: (fn(lib, *floats, *rest) * weights).sum())
+    run = lib.with_gradients(
+        lambda floats, weights, *rest: (fn(lib, *floats, *rest) * weights).sum()
+    )
     # The loss is returned as well, so that no library can skip the forward pass.
     return lambda: run(floats, weights, *integers)[::-1]
 
@@ -71,7 +73,11 @@ op("attention", lambda lib, *qkv: lib.attention(*qkv), lambda: list(normal(3, 6,
 def mobilenet(lib, take, images):
     def block(x, filters, size, stride, groups=1):
         weight = take(filters, x.shape[1] // groups, size, size)
-        return lib.relu(lib.batch_norm(lib.conv2d(x, weight, stride, size // 2, groups), take(filters), take(filters)))
+        return lib.relu(
+            lib.batch_norm(
+                lib.conv2d(x, weight, stride, size // 2, groups), take(filters), take(filters)
+            )
+        )
 
     x = block(images, 32, 3, 1)
     for filters, stride in [(64, 1), (128, 2), (128, 1), (256, 2), (256, 1)]:
@@ -82,7 +88,9 @@ def mobilenet(lib, take, images):
 def resnet(lib, take, images):
     def conv(x, filters, size, stride):
         weight = take(filters, x.shape[1], size, size)
-        return lib.batch_norm(lib.conv2d(x, weight, stride, size // 2, 1), take(filters), take(filters))
+        return lib.batch_norm(
+            lib.conv2d(x, weight, stride, size // 2, 1), take(filters), take(filters)
+        )
 
     x = lib.relu(conv(images, 16, 3, 1))
     for filters, stride in [(16, 1), (32, 2), (64, 2)]:
@@ -100,7 +108,9 @@ def transformer(lib, take, tokens, width=192, heads=4):
         h = lib.layer_norm(x, take(width), take(width))
         qkv = [lib.reshape(dense(h, width), (*tokens.shape, heads, -1)) for _ in range(3)]
         x = x + dense(lib.reshape(lib.attention(*qkv), x.shape), width)
-        x = x + dense(lib.gelu(dense(lib.layer_norm(x, take(width), take(width)), 4 * width)), width)
+        x = x + dense(
+            lib.gelu(dense(lib.layer_norm(x, take(width), take(width)), 4 * width)), width
+        )
     return lib.reshape(dense(x, 500), (-1, 500))
 
 

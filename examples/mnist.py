@@ -43,7 +43,9 @@ def network(params, statistics, images, training):
     x, new_statistics = jaxops.cast(images, "float16"), []
     for (kernel, weight, bias), running in zip(params["blocks"], statistics, strict=True):
         x = F.conv2d(x, jaxops.cast(kernel, "float16"), padding=1, data_format="NHWC")
-        x, *running, _, _ = jaxops.ops.batch_norm(x, *running, weight, bias, training, data_format="NHWC")
+        x, *running, _, _ = jaxops.ops.batch_norm(
+            x, *running, weight, bias, training, data_format="NHWC"
+        )
         x = F.max_pool2d(F.relu(x), 2, data_format="NHWC")
         new_statistics.append(tuple(running))
     return F.linear(jaxops.flatten(x, 1), *params["head"]), new_statistics
@@ -77,7 +79,10 @@ def train(training_set, test_set, epochs):
     jaxops.seed(0)
     rng, start, (images, labels) = np.random.default_rng(0), time.perf_counter(), training_set
     params, statistics = initialise()
-    state, scale = (params, jax.tree.map(jaxops.zeros_like, params), statistics), jaxops.full([], 65536)
+    state, scale = (
+        (params, jax.tree.map(jaxops.zeros_like, params), statistics),
+        jaxops.full([], 65536),
+    )
     for epoch in range(epochs):
         rate, losses = 0.02 * (1 - epoch / epochs), []
         for batch in rng.permutation(len(labels)).reshape(-1, BATCH):

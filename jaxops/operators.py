@@ -27,10 +27,14 @@ def _equality(fn: _Method) -> _Method:
 
 
 def is_mask(item: Any) -> bool:
-    return bool(getattr(item, "dtype", None) == dtypes.bool_)
+    return type(item) is bool or bool(getattr(item, "dtype", None) == dtypes.bool_)
 
 
 def _as_index_item(item: Any) -> Any:
+    if item is True:
+        return None
+    if item is False:
+        return np.asarray(item)
     if isinstance(item, list | range):
         return np.asarray(item, None if len(item) else dtypes.int32)
     return item.array if isinstance(item, Box) else item
@@ -125,6 +129,8 @@ class Operators(Handle):
         return manipulation.cast(self, dtype)
 
     def __getitem__(self, index: Any) -> Any:
+        if is_mask(index) and not np.ndim(index):
+            return self[None][manipulation.reshape(index, [1])]
         return indexing.getitem(self, *split_index(index, self.shape))
 
     def __len__(self) -> int:

@@ -112,15 +112,39 @@ class Tensor(Operators, Box):
         return result
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if is_mask(index) and np.shape(value) == () and self.shape[: index.ndim] == index.shape:
-            # This form has a static shape, so it also works under jit.
-            mask = index.reshape([*index.shape, *[1] * (self.ndim - index.ndim)])
-            updated = logic.masked_fill(self, mask, value)
-        else:
-            updated = indexing.setitem(self, *split_index(index, self.shape), value)
+        items = index if isinstance(index, tuple) else (index,)
+        if (selection := self._as_selection(items, value)) is not None:
+            index, value = selection
+        updated = indexing.setitem(self, *split_index(index, self.shape), value)
         if isinstance(updated, Symbol):
             raise ArgumentTypeError("a Tensor cannot hold a Variable")
         self.store(updated.array)
+
+    def _as_selection(self, items: tuple[Any, ...], value: Any) -> tuple[Any, Any] | None:
+        """An assignment through one mask as a ``where`` over whole axes, which works under jit."""
+        fancy = [i for i, item in enumerate(items) if _as_basic(item) is NotImplemented]
+        if len(fancy) != 1 or not is_mask(mask := items[fancy[0]]):
+            return None
+        before, after, covered = items[: fancy[0]], items[fancy[0] + 1 :], np.shape(mask)
+        index = (*before, *[slice(None)] * len(covered), *after)
+        old, shape = Operators.__getitem__(self, index), np.shape(value)
+        leading, trailing = (
+            sum(type(_as_basic(x)) is not int for x in part) for part in (before, after)
+        )
+        if not any(item is ... for item in before):
+            trailing = old.ndim - len(covered) - leading
+        stop, split = old.ndim - trailing, max(len(shape) - trailing, 0)
+        if old.shape[stop - len(covered) : stop] != [*covered] or shape[:split][-1:] not in (
+            (),
+            (1,),
+        ):
+            return None  # a mask that does not fit, or a value for each chosen element
+        if split:
+            value = manipulation.reshape(
+                value, [*shape[: split - 1], *[1] * len(covered), *shape[split:]]
+            )
+        chosen = manipulation.reshape(mask, [*covered, *[1] * trailing])
+        return index, logic.masked_fill(old, chosen, value)
 
     def detach(self) -> "Tensor":
         """A view of the whole Tensor through which no gradient flows."""
@@ -190,6 +214,8 @@ def _as_basic(item: Any) -> Any:
     """An item of an index that selects a view, or ``NotImplemented`` for one that copies."""
     if item is None or item is ... or isinstance(item, slice):
         return item
+    if is_mask(item) or isinstance(item, list | range | Symbol):
+        return NotImplemented
     value = staging.concrete(item.array if isinstance(item, Tensor) else item)
     return NotImplemented if value is None or value.ndim else int(value)
 

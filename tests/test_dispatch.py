@@ -47,7 +47,11 @@ def test_name_is_accepted_and_pytorchs_names_work():
 
 
 def test_tensors_can_give_attributes():
-    assert jo.reshape(x, [jo.to_tensor(3), 2]).shape == jo.reshape(x, jo.to_tensor([3, 2])).shape == (3, 2)
+    assert (
+        jo.reshape(x, [jo.to_tensor(3), 2]).shape
+        == jo.reshape(x, jo.to_tensor([3, 2])).shape
+        == (3, 2)
+    )
 
 
 @pytest.mark.parametrize(

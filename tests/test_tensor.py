@@ -18,7 +18,14 @@ def grid():
 
 @pytest.mark.parametrize(
     ("data", "dtype"),
-    [(1.5, f32), ([1, 2], np.int64), ([[True]], bool), (1j, np.complex64), (np.ones(2), f64), (np.ones(2, bf16), bf16)],
+    [
+        (1.5, f32),
+        ([1, 2], np.int64),
+        ([[True]], bool),
+        (1j, np.complex64),
+        (np.ones(2), f64),
+        (np.ones(2, bf16), bf16),
+    ],
 )
 def test_to_tensor_gives_paddles_dtypes(x64, data, dtype):
     tensor = jo.to_tensor(data)
@@ -63,14 +70,25 @@ def test_the_result_is_of_the_kind_that_was_given():
     array, tensor = jnp.ones(2), jo.to_tensor([1.0, 2.0])
     for result in (jo.exp(array), jo.exp(np.ones(2, f32)), jo.exp(1.0), jo.zeros([2])):
         assert isinstance(result, jax.Array)
-    for result in (tensor.exp(), jo.add(array, tensor), jo.add_n([array, tensor]), np.ones(2, f32) + tensor):
+    for result in (
+        tensor.exp(),
+        jo.add(array, tensor),
+        jo.add_n([array, tensor]),
+        np.ones(2, f32) + tensor,
+    ):
         assert isinstance(result, jo.Tensor)
 
 
-@pytest.mark.parametrize("name", "add sub mul truediv floordiv mod pow matmul lt le gt ge eq ne".split())
+@pytest.mark.parametrize(
+    "name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lt", "le", "gt", "ge", "eq", "ne"]
+)
 def test_operators_on_either_side(name):
     apply, x, y = getattr(operator, name), positive(3, 3, dtype=f32), positive(3, 3, dtype=f32)
-    for left, right in ((jo.to_tensor(x), y), (x, jo.to_tensor(y)), (jnp.asarray(x), jo.to_tensor(y))):
+    for left, right in (
+        (jo.to_tensor(x), y),
+        (x, jo.to_tensor(y)),
+        (jnp.asarray(x), jo.to_tensor(y)),
+    ):
         assert_allclose(apply(left, right).numpy(), apply(x, y), rtol=1e-5, atol=1e-6)
 
 
@@ -88,7 +106,13 @@ def test_numbers_do_not_widen_a_tensor(x64):
 
 def test_conversion_to_python():
     one = jo.to_tensor([3])
-    assert (int(one), float(one), bool(one), [0, 1, 2, 3][one], f"{one:03d}") == (3, 3.0, True, 3, "003")
+    assert (int(one), float(one), bool(one), [0, 1, 2, 3][one], f"{one:03d}") == (
+        3,
+        3.0,
+        True,
+        3,
+        "003",
+    )
     with pytest.raises(ValueError, match="one element"):
         bool(jo.to_tensor([1, 2]))
 
@@ -146,6 +170,8 @@ INDICES = [
     np.array([True, False]),
     np.s_[:, np.arange(12).reshape(3, 4) % 5 == 0],
     True,
+    False,
+    [True, False],
     (),
 ]
 
@@ -168,9 +194,11 @@ def test_mask_assignment_works_under_jit():
     def clear_and_fill(x):
         x[x < 0] = 0
         x[x.sum(-1) > 3] = jnp.array([7.0, 8.0])
+        x[..., x[0] == 0] = [[5.0], [6.0]]
+        x[1, x[0] == 2] = 9
         return x
 
-    assert clear_and_fill(jo.to_tensor([[-1.0, 2], [3, 4]])).tolist() == [[0, 2], [7, 8]]
+    assert clear_and_fill(jo.to_tensor([[-1.0, 2], [3, 4]])).tolist() == [[5, 2], [6, 9]]
 
 
 WRITES = {

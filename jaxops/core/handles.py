@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from jax import Array
 
+from jaxops.core.methods import Methods
 from jaxops.core.staging import Recorder
 from jaxops.dtypes import DType
 
@@ -18,7 +19,7 @@ class Size(list[int]):
         return not self == other
 
 
-class Handle:
+class Handle(Methods):
     """Stands for an array. Registering an op adds it to this class as a method."""
 
     __slots__ = ()

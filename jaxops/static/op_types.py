@@ -65,6 +65,9 @@ class OpType:
         definition: Op = self.function.op  # type: ignore[attr-defined]
         return definition
 
+    def require_slots(self, slots: Iterable[str]) -> None:
+        _require_known(slots, "slot", (*self.inputs, *self.outputs, *self.scratch))
+
     def require_outputs(self, slots: Iterable[str]) -> None:
         _require_known(slots, "output slot", (*self.outputs, *self.scratch))
 

@@ -102,7 +102,7 @@ class Operator:
             self._inputs = {k: v for k, v in slots.items() if k in self._kind.inputs}
             self._outputs = {k: v for k, v in slots.items() if k not in self._inputs}
             self._attrs = {k: v for k, v in slots_and_attrs.items() if k not in slots}
-            self._kind.require_outputs(self._outputs)
+            self._kind.require_slots(slots)
 
     def run(self, scope: Scope, place: Place | None = None) -> None:
         """Read the inputs from ``scope``, run the op and store its outputs there."""

@@ -101,7 +101,10 @@ def test_enable_static_records_ops_that_take_no_array():
     jo.enable_static()
     try:
         out = jo.ones([2]) * 3
-        assert not jo.in_dynamic_mode() and static.Executor().run(fetch_list=[out])[0].tolist() == [3, 3]
+        assert not jo.in_dynamic_mode() and static.Executor().run(fetch_list=[out])[0].tolist() == [
+            3,
+            3,
+        ]
     finally:
         jo.disable_static()
     assert isinstance(jo.ones([2]), jax.Array)

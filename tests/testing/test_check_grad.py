@@ -90,7 +90,14 @@ def test_what_cannot_be_judged_fails_as_inconclusive(fn):
 
 @pytest.mark.parametrize(
     "name",
-    ["factor_1e8_in_float64", "factor_1e5_in_float32", "one_wrong_kink", "overflow_to_nan", "pinned_scan_carry", "special_case_at_zero"],
+    [
+        "factor_1e8_in_float64",
+        "factor_1e5_in_float32",
+        "one_wrong_kink",
+        "overflow_to_nan",
+        "pinned_scan_carry",
+        "special_case_at_zero",
+    ],
 )
 def test_forward_mode(name):
     build, args = BUGS[name]

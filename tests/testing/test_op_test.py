@@ -36,7 +36,9 @@ class TestSum(OpTest):
         cotangent = np.random.random((5, 8))
         self.check_grad(["x1"], "Out", user_defined_grads=[np.full((5, 8), 1 / 40)])
         self.check_grad(["x1"], "Out", user_defined_grad_outputs=[cotangent])
-        self.check_grad(["x1"], "Out", user_defined_grads=[cotangent], user_defined_grad_outputs=[cotangent])
+        self.check_grad(
+            ["x1"], "Out", user_defined_grads=[cotangent], user_defined_grad_outputs=[cotangent]
+        )
 
 
 class TestUnscaleWithNan(OpTest):
@@ -78,7 +80,13 @@ class BatchNormTests(OpTestWrapper):
         def setUp(self):
             x, ones = np.random.random((6, 3)).astype(self.in_type), np.ones(3, np.float32)
             exact = x.astype(float)
-            self.inputs = {"X": x, "Scale": ones, "Bias": 0 * ones, "Mean": 0 * ones, "Variance": ones}
+            self.inputs = {
+                "X": x,
+                "Scale": ones,
+                "Bias": 0 * ones,
+                "Mean": 0 * ones,
+                "Variance": ones,
+            }
             self.outputs = {
                 "Y": (exact - exact.mean(0)) / np.sqrt(exact.var(0) + 1e-5),
                 "MeanOut": 0.1 * exact.mean(0),
@@ -128,7 +136,11 @@ def test_teardown_demands_an_op_type_and_a_gradient_check():
 @pytest.mark.parametrize(
     ("test", "attributes", "says"),
     [
-        (check_output, {"outputs": {"Out": np.ones(6)}}, "exp (eager), output Out: 6 of 6 elements differ"),
+        (
+            check_output,
+            {"outputs": {"Out": np.ones(6)}},
+            "exp (eager), output Out: 6 of 6 elements differ",
+        ),
         (check_output, {"outputs": {"Out": np.ones(5)}}, "shape [6], expected [5]"),
         (check_output, {"outputs": {"Result": np.ones(6)}}, "no output slot 'Result'"),
         (check_output, {"op_type": "log"}, "holds NaN"),
@@ -136,7 +148,11 @@ def test_teardown_demands_an_op_type_and_a_gradient_check():
         (lambda t: t.check_output(check_everything=True), {}, "unknown options"),
         (lambda t: t.check_grad(["Z"], "Out"), {}, "inputs_to_check names ['Z']"),
         (lambda t: t.check_grad(["X"], "Out", {"X"}), {}, "both checked and in no_grad_set"),
-        (lambda t: t.check_grad(["X"], "Out", user_defined_grads=[np.ones(6)]), {}, "gradient in ['X']"),
+        (
+            lambda t: t.check_grad(["X"], "Out", user_defined_grads=[np.ones(6)]),
+            {},
+            "gradient in ['X']",
+        ),
     ],
 )
 def test_faults_fail(test, attributes, says):

@@ -79,9 +79,9 @@ def _count_unresolved(subject: Subject, x: Vector, leaf: Leaf, outcome: Outcome)
         if 2 * missed > block.sum() and np.abs(unseen).sum() > 0.1 * np.abs(seen).sum():
             raise InconclusiveError(
                 f"inconclusive: differences cannot resolve the slope of {output.name} in "
-                f"{leaf.name} for {missed} of {block.sum()} elements. fn may be random, too rough "
+                f"{leaf.name} for {missed} of {block.sum()} elements. fn may be too rough, "
                 "or too large beside its changes, or compute in a narrow dtype that cannot be "
-                "widened: fix its random key, or try other inputs or a wider dtype"
+                "widened: try other inputs or a wider dtype"
             )
         count += missed
     return count
@@ -89,6 +89,9 @@ def _count_unresolved(subject: Subject, x: Vector, leaf: Leaf, outcome: Outcome)
 
 def _check(subject: Subject) -> GradientReport:
     x, consistency = subject.problem.point, Consistency(subject)
+    drift = np.abs(subject.precise.value(x) - subject.y)[subject.live_outputs].sum()
+    if drift > subject.precise.noise**0.5 * np.abs(subject.y[subject.live_outputs]).sum():
+        raise InconclusiveError("inconclusive: fn differs from call to call: fix its random key")
     consistency.require_finite()
     for name, live in (("outputs", subject.live_outputs), ("gradients", subject.live_inputs)):
         if (len(live) and not live.any()) or 2 * np.isnan(subject.y).sum() > len(subject.y):

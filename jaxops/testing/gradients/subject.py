@@ -83,8 +83,8 @@ class Subject:
     def steps(self, top: float, bottom: float) -> Vector:
         noise = self.precise.noise
         # A loop may never end far from the point that the user chose.
-        top = min(top * (noise**0.2 if self.engines.iterates else 0.25), self._max_step)
-        top *= 2 if noise > SINGLE and not self.engines.iterates else 1
+        reach = noise**0.2 if self.engines.iterates else 0.25 if noise <= SINGLE else 0.5
+        top = min(top * reach, self._max_step)
         least = bottom * (2.0**-42 if noise == DOUBLE else 16 * noise)
         return steps_between(top, max(min(least, top), top * 2.0**-100), noise)
 
@@ -124,7 +124,7 @@ class Subject:
         for noise, finer, step in ((BRAIN_HALF, SINGLE, 2.0**-15), (SINGLE, DOUBLE, 2.0**-34)):
             tiny = ladder(np.array([step]))
             fine = (tiny.up[0] + tiny.down[0]) / (2 * step)
-            coarse = ladder(steps_between(0.5, 16 * noise, noise)).read(noise)
+            coarse = ladder(steps_between(min(0.5, self._max_step), 16 * noise, noise)).read(noise)
             is_clear = coarse.bar < 0.3 * np.abs(coarse.slope)
             allowed = 0.02 * np.abs(coarse.slope) + 2 * coarse.bar + 4 * finer * np.abs(y) / step
             conflicts = is_clear & (np.abs(fine - coarse.slope) > allowed)
