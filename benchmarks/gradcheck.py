@@ -1,4 +1,4 @@
-"""The gradient checker's time beside PyTorch's, and its time and memory as inputs grow."""
+"""The gradient checker's time, with compilation, beside PyTorch's and as inputs grow."""
 
 import time
 import tracemalloc
@@ -29,9 +29,7 @@ def layer_norm():
             lambda x, w, b: torch.nn.functional.layer_norm(x, [128], w, b), tensors
         )
     )
-    print(
-        f"(32, 128) layer norm: {ours:.2f} s with compilation, PyTorch {theirs:.2f} s, {theirs / ours:.1f}x"
-    )
+    print(f"(32, 128) layer norm: {ours:.2f} s, PyTorch {theirs:.2f} s, {theirs / ours:.1f}x")
 
 
 def find_one_wrong_element(size):

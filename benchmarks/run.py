@@ -71,7 +71,9 @@ def report(names, results):
                 statistics.geometric_mean([speedup(n, o) for n in group]) for o in (PEERS, ["jax"])
             ]
             print(
-                f"| geometric mean of {kind} {'| ' * len(results)}| {means[0]:.2f}x | {means[1]:.2f}x |"
+                f"| geometric mean of {kind}",
+                *"|" * len(results),
+                "| {:.2f}x | {:.2f}x |".format(*means),
             )
 
 

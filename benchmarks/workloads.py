@@ -1,4 +1,4 @@
-"""What is timed. Each workload takes a library and returns a call, whose first result is compared."""
+"""What is timed. A workload takes a library and returns a call, whose result is compared."""
 
 import functools
 import math

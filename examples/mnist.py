@@ -90,7 +90,7 @@ def train(training_set, test_set, epochs):
             losses.append(loss)
         score = float(accuracy(state, *test_set))
         print(
-            f"epoch {epoch + 1}/{epochs}  loss {np.mean(losses):.4f}  loss scale {float(scale):.0f}  "
+            f"epoch {epoch + 1}/{epochs}  loss {np.mean(losses):.4f}  scale {float(scale):.0f}  "
             f"test accuracy {score:.1%}  {time.perf_counter() - start:.0f} s",
             flush=True,
         )

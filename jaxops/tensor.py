@@ -112,6 +112,9 @@ class Tensor(Operators, Box):
         return result
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        if is_mask(index) and not np.ndim(index):
+            self[None][manipulation.reshape(index, [1])] = value
+            return
         items = index if isinstance(index, tuple) else (index,)
         if (selection := self._as_selection(items, value)) is not None:
             index, value = selection

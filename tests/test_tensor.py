@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxops as jo
 from tests.samples import bf16, draw, f16, f32, f64, integers, positive
 
+ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"]
+
 
 def grid():
     values = np.arange(24, dtype=f32).reshape(2, 3, 4)
@@ -79,9 +81,7 @@ def test_the_result_is_of_the_kind_that_was_given():
         assert isinstance(result, jo.Tensor)
 
 
-@pytest.mark.parametrize(
-    "name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lt", "le", "gt", "ge", "eq", "ne"]
-)
+@pytest.mark.parametrize("name", [*ARITHMETIC, "lt", "le", "gt", "ge", "eq", "ne"])
 def test_operators_on_either_side(name):
     apply, x, y = getattr(operator, name), positive(3, 3, dtype=f32), positive(3, 3, dtype=f32)
     for left, right in (
