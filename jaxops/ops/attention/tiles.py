@@ -1,0 +1,174 @@
+"""The attention kernel. It works through the scores in tiles, so its memory is linear."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxops import dtypes
+from jaxops.core import Scalar
+from jaxops.core.checks import as_scalar, require, require_float, require_shape
+from jaxops.core.promotion import result_dtype
+from jaxops.ops.activation import normalised_exp
+from jaxops.ops.dropout import drop
+from jaxops.ops.numerics import finite_peak
+from jaxops.ops.products import wide_matmul
+
+# How many scores to hold at once, so that on CPU they stay in cache.
+_TILE_SCORES = 2**18
+_LEAST_TILE_ROWS = 128
+
+
+class Tile(NamedTuple):
+    """The scores of some consecutive queries against every key, in one head of one sample."""
+
+    sample: Array
+    head: Array
+    heads: int
+    first_row: Array | int
+    shape: tuple[int, int]
+
+    @property
+    def rows(self) -> Array:
+        return self.first_row + jnp.arange(self.shape[0])[:, None]
+
+    @property
+    def columns(self) -> Array:
+        return jnp.arange(self.shape[1])
+
+    def of_head(self, x: Array) -> Array:
+        """This head's part of ``x``, whose second axis may have one entry for a group of heads."""
+        sample = self.sample if len(x) > 1 else 0
+        return x[sample, self.head // (self.heads // x.shape[1]) if x.shape[1] > 1 else 0]
+
+    def of(self, x: Array) -> Array:
+        """This tile's part of ``x``, which broadcasts to ``[batch, heads, queries, keys]``."""
+        x = self.of_head(x)
+        if len(x) <= self.shape[0]:
+            return x
+        return lax.dynamic_slice_in_dim(x, self.first_row, self.shape[0])
+
+
+Mask: TypeAlias = Callable[[Array, Tile], Array]
+"""Changes a tile's scaled scores before the softmax."""
+
+
+class Attended(NamedTuple):
+    """What ``attend`` computed. The last two are ``None`` unless they were asked for."""
+
+    out: Array  # [batch, queries, heads, size]
+    weights: Array | None  # [batch, heads, queries, keys], after dropout
+    log_total: Array | None  # [batch, heads, queries], the logsumexp of the scores
+
+
+def only(allowed: Array, scores: Array) -> Array:
+    return jnp.where(allowed, scores, -jnp.inf)
+
+
+def _log_total(scores: Array) -> Array:
+    peak = finite_peak(scores, (1,))
+    total = jnp.exp(scores - peak).sum(1)
+    return only(total != 0, jnp.log(jnp.where(total == 0, 1, total)) + peak[:, 0])
+
+
+def _over_rows(tile_at: Callable[[Any, int], Any], queries: int, rows: int) -> Any:
+    """Join the tiles of one head. The last overlaps its neighbour, so that all have one size."""
+    starts = jnp.minimum(jnp.arange(0, queries, rows, dtype=dtypes.int32), queries - rows)
+    tiles = lax.map(jax.checkpoint(lambda start: tile_at(start, rows), prevent_cse=False), starts)
+
+    def joined(x: Array) -> Array:
+        x = x.reshape(len(starts) * rows, *x.shape[2:])
+        overlap = len(x) - queries
+        return jnp.concatenate([x[:-rows], x[overlap - rows :]]) if overlap else x
+
+    return jax.tree.map(joined, tiles)
+
+
+def _over_heads(one_head: Callable[[Any], Any], operands: tuple[Array, ...], scores: int) -> Any:
+    """Apply ``one_head`` to heads of this many scores: on CPU, only a tile's worth at a time."""
+    heads, most = len(operands[0]), max(_TILE_SCORES // max(scores, 1), 1)
+    if heads <= most:
+        return jax.vmap(one_head)(operands)
+
+    def in_blocks(operands: tuple[Array, ...]) -> Any:
+        if most == 1:
+            return lax.map(one_head, operands)
+        block = max(n for n in range(1, most + 1) if heads % n == 0)
+        return lax.map(one_head, operands, batch_size=block)
+
+    return lax.platform_dependent(operands, cpu=in_blocks, default=jax.vmap(one_head))
+
+
+def require_heads(query: Array, key: Array, value: Array, grouped: bool = True) -> None:
+    """Check operands of shape ``[batch, sequence, heads, size]``."""
+    require_float(query=query, key=key, value=value)
+    (batch, _, heads, size), (_, length, groups, _) = query.shape, key.shape
+    require_shape(key, "key", [batch, length, groups, size], "the batch and head size of query")
+    require_shape(
+        value, "value", [*key.shape[:3], value.shape[3]], "that of key but for the last size"
+    )
+    shared = grouped and groups and heads % groups == 0
+    rule = f"have a number of heads that {'divides' if grouped else 'equals'} query's ({heads})"
+    require(shared or groups == heads, "key", rule, groups)
+
+
+def attend(
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Mask,
+    scale: Scalar | None = None,
+    dropout: Scalar = 0.0,
+    dropout_key: Array | None = None,
+    *,
+    with_weights: bool = False,
+    with_log_total: bool = False,
+) -> Attended:
+    """Attention on operands that pass ``require_heads``. A fully masked query gives zeros."""
+    dtype = result_dtype(query, key, value)
+    wide = dtypes.accumulator(dtype)
+    (batch, queries, heads, size), keys = query.shape, key.shape[1]
+    gain = as_scalar(1 / math.sqrt(size or 1) if scale is None else scale, "scale", wide)
+    rate = as_scalar(dropout, "dropout", wide)
+    if not (batch and heads):
+        return Attended(
+            jnp.zeros((batch, queries, heads, value.shape[3]), dtype),
+            jnp.zeros((batch, heads, queries, keys), dtype) if with_weights else None,
+            jnp.zeros((batch, heads, queries), wide) if with_log_total else None,
+        )
+    rows = min(queries, max(_TILE_SCORES // max(keys, 1), _LEAST_TILE_ROWS))
+
+    def one_head(operands: tuple[Array, ...]) -> Any:
+        index, q, k, v = operands
+
+        def tile_at(start: Array | int, rows: int) -> Attended:
+            tile = Tile(index // heads, index % heads, heads, start, (rows, keys))
+            own = q if rows == queries else lax.dynamic_slice_in_dim(q, start, rows)
+            scores = mask(wide_matmul(own, k.T, dtype) * gain, tile)
+            weights = normalised_exp(scores, (1,), 0.0)
+            if dropout_key is not None:
+                tile_key = jax.random.fold_in(dropout_key, index * queries + start)
+                weights = drop(weights, rate, tile_key, weights.shape)
+            return Attended(
+                wide_matmul(weights, v, dtype).astype(dtype),
+                weights.astype(dtype) if with_weights else None,
+                _log_total(scores) if with_log_total else None,
+            )
+
+        if rows < queries:
+            return _over_rows(tile_at, queries, -(-queries // -(-queries // rows)))
+        if batch * heads * queries * keys <= _TILE_SCORES:
+            return tile_at(0, rows)
+        return jax.checkpoint(lambda: tile_at(0, rows), prevent_cse=False)()
+
+    def by_head(x: Array) -> Array:
+        x = jnp.repeat(x.astype(dtype).swapaxes(1, 2), heads // x.shape[2], axis=1)
+        return x.reshape(batch * heads, *x.shape[2:])
+
+    operands = (jnp.arange(batch * heads, dtype=dtypes.int32), *map(by_head, (query, key, value)))
+    flat = _over_heads(one_head, operands, queries * keys)
+    result: Attended = jax.tree.map(lambda x: x.reshape(batch, heads, *x.shape[1:]), flat)
+    return result._replace(out=result.out.swapaxes(1, 2))

@@ -1,0 +1,1 @@
+"""Loss functions. Those that take ``reduction`` accept ``"mean"``, ``"sum"`` and ``"none"``."""

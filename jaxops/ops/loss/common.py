@@ -1,0 +1,74 @@
+"""What the losses share: their operands' dtype, the reduction, and terms that stay finite."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxops.core.checks import require, require_broadcastable, require_choice, require_real
+from jaxops.core.promotion import inexact_dtype, widen
+from jaxops.core.staging import concrete
+from jaxops.dtypes import DType
+
+
+def real_operands(**operands: Array | None) -> tuple[DType, list[Any]]:
+    """The dtype of the loss, and the operands in the dtype to compute it in."""
+    require_real(**operands)
+    dtype = inexact_dtype(*operands.values())
+    return dtype, [None if x is None else widen(x, dtype) for x in operands.values()]
+
+
+def elementwise_operands(**operands: Array | None) -> tuple[DType, list[Any]]:
+    """Like ``real_operands``, for operands that must broadcast together."""
+    require_broadcastable(**{name: x for name, x in operands.items() if x is not None})
+    return real_operands(**operands)
+
+
+def reduce_loss(losses: Array, reduction: str, weights: Array | None = None) -> Array:
+    """Apply ``reduction``. A mean divides by the total of ``weights``, and is 0 if that is."""
+    require_choice(reduction, "reduction", "mean", "sum", "none")
+    if reduction != "mean":
+        return losses.sum() if reduction == "sum" else losses
+    if weights is None:
+        return losses.mean()
+    total = weights.sum()
+    return losses.sum() / jnp.where(total == 0, 1, total)
+
+
+def refuse_values(x: Any, argument: str, rule: str, is_bad: Callable[[Any], Any]) -> None:
+    """Raise if a concrete value breaks the rule. For use in an op's ``check``."""
+    values = concrete(x)
+    if values is not None and values.dtype.kind != "c" and (bad := is_bad(values)).any():
+        require(False, argument, rule, values[bad][0])
+
+
+def weighted(weight: Array, value: Array) -> Array:
+    """``weight * value``, in which an infinite value of no weight counts as 0."""
+    return weight * jnp.where((weight == 0) & jnp.isinf(value), 0, value)
+
+
+def at_least(x: Array, floor: Array | float) -> Array:
+    """``max(x, floor)`` with the gradient of ``clip``: 1 on the bound."""
+    return jnp.where(x < floor, floor, x)
+
+
+def power(x: Array, exponent: float) -> Array:
+    """``x ** exponent``, with a gradient of 0 where a fractional power's would be infinite."""
+    if float(exponent).is_integer():
+        return x ** int(exponent)
+    return jnp.where(x == 0, 0, jnp.where(x == 0, 1, x) ** exponent)
+
+
+@jax.custom_jvp
+def logistic_losses(logit: Array) -> tuple[Array, Array]:
+    """The loss if the label is 1, ``-log(sigmoid(logit))``, and the loss if it is 0."""
+    tail = jnp.log1p(jnp.exp(-jnp.abs(logit)))
+    return jnp.maximum(-logit, 0) + tail, jnp.maximum(logit, 0) + tail
+
+
+@logistic_losses.defjvp
+def _logistic_losses_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+    (x,), (dx,) = primals, tangents
+    return logistic_losses(x), (-lax.logistic(-x) * dx, lax.logistic(x) * dx)
