@@ -1,0 +1,1 @@
+"""Resizing and sampling of images, and the ops of object detection."""

@@ -1,0 +1,144 @@
+"""Resampling one axis: which inputs each output mixes, worked out with NumPy at trace time."""
+
+import dataclasses
+import functools
+import math
+from typing import Any, TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+Table: TypeAlias = np.ndarray[Any, Any]
+
+_MAX_UNROLLED_TAPS = 16
+# Past this length, Paddle's float32 positions would be off by a visible part of a pixel.
+_MAX_FLOAT32_LENGTH = 2**16
+
+
+@dataclasses.dataclass(frozen=True)
+class Filter:
+    """A sparse ``[new_length, length]`` matrix, as one entry for each nonzero weight."""
+
+    outputs: Table
+    inputs: Table
+    weights: Table
+    length: int
+    new_length: int
+
+    @classmethod
+    def of(cls, inputs: Table, weights: Table, length: int) -> "Filter":
+        """From one row for each output. Inputs beyond an end repeat the edge."""
+        cells = np.arange(len(inputs))[:, None] * length + np.clip(inputs, 0, length - 1)
+        distinct, where = np.unique(cells.astype(np.int64).ravel(), return_inverse=True)
+        sums = np.bincount(where, weights.ravel())
+        outputs, sources = np.divmod(distinct[sums != 0], length)
+        return cls(outputs, sources, sums[sums != 0], length, len(inputs))
+
+    def transposed(self) -> "Filter":
+        return Filter(self.inputs, self.outputs, self.weights, self.new_length, self.length)
+
+    def _taps(self) -> tuple[Table, Table]:
+        """Inputs and weights as ``[taps, new_length]``. An unused tap has weight 0."""
+        order = np.argsort(self.outputs, kind="stable")
+        outputs = self.outputs[order]
+        tap = np.arange(len(outputs)) - np.searchsorted(outputs, outputs)
+        shape = (tap.max() + 1, self.new_length)
+        inputs, weights = np.zeros(shape, np.int32), np.zeros(shape)
+        inputs[tap, outputs], weights[tap, outputs] = self.inputs[order], self.weights[order]
+        return inputs, weights
+
+    def apply(self, x: Array, axis: int) -> Array:
+        """A sum of gathers. A dense product is slower, and spreads one NaN over a whole line."""
+
+        def term(inputs: Table, weights: Table) -> Array:
+            values = x.at[(slice(None),) * axis + (inputs,)].get(
+                mode="promise_in_bounds", wrap_negative_indices=False
+            )
+            if (weights == 1).all():
+                return values
+            weights = weights.reshape(weights.shape + (1,) * (x.ndim - axis - 1))
+            products = values * weights.astype(jnp.finfo(x.dtype).dtype)
+            return products if weights.all() else jnp.where(weights != 0, products, 0)
+
+        inputs, weights = self._taps()
+        if len(inputs) > _MAX_UNROLLED_TAPS:
+            return term(inputs, weights).sum(axis)
+        return functools.reduce(jnp.add, map(term, inputs, weights))
+
+
+def _cubic(distance: Table, a: float) -> Table:
+    """Keys's cubic convolution kernel."""
+    d = np.abs(distance)
+    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
+    return np.where(d < 1, near, np.where(d < 2, far, 0))
+
+
+def _triangle(distance: Table) -> Table:
+    return np.maximum(1 - np.abs(distance), 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Axis:
+    """An axis to resize.
+
+    Like Paddle and PyTorch it rounds its step to float32, which decides the pixel that "nearest"
+    picks where an output falls between two.
+    """
+
+    length: int
+    new_length: int
+    scale: float | None
+    align_corners: bool
+
+    @property
+    def step(self) -> Any:
+        """The distance between two outputs, in inputs."""
+        if self.align_corners:
+            step = (self.length - 1) / (self.new_length - 1) if self.new_length > 1 else 0
+        else:
+            step = 1 / self.scale if self.scale else self.length / self.new_length
+        is_short = max(self.length, self.new_length) <= _MAX_FLOAT32_LENGTH
+        return np.float32(step) if is_short else np.float64(step)
+
+    def _positions(self, centred: bool, in_float64: bool) -> Table:
+        """Where each output lies among the inputs, as a column."""
+        counts = np.arange(self.new_length, dtype=self.step.dtype)[:, None]
+        if self.align_corners or not centred:
+            return (counts * self.step).astype(np.float64)
+        counts = counts.astype(np.float64) if in_float64 else counts
+        return ((counts + 0.5) * self.step - 0.5).astype(np.float64)
+
+    def nearest(self) -> Filter:
+        inputs = np.floor(self._positions(centred=False, in_float64=False))
+        return Filter.of(inputs, np.ones(inputs.shape), self.length)
+
+    def linear(self, centred: bool, in_float64: bool) -> Filter:
+        positions = self._positions(centred, in_float64)
+        inputs = np.floor(positions) + np.arange(2)
+        return Filter.of(inputs, _triangle(inputs - positions), self.length)
+
+    def cubic(self) -> Filter:
+        positions = self._positions(centred=True, in_float64=True)
+        inputs = np.floor(positions) + np.arange(-1, 3)
+        return Filter.of(inputs, _cubic(inputs - positions, -0.75), self.length)
+
+    def area(self) -> Filter:
+        """Means over the windows of adaptive pooling."""
+        edges = np.arange(self.new_length + 1)[:, None] * self.length
+        starts, stops = edges[:-1] // self.new_length, -(-edges[1:] // self.new_length)
+        inputs = starts + np.arange((stops - starts).max())
+        return Filter.of(inputs, (inputs < stops) / (stops - starts), self.length)
+
+    def antialiased(self, is_cubic: bool) -> Filter:
+        """Pillow's rule: the kernel widens with the step, and is normalised within the image."""
+        step = float(self.step)
+        width = max(step, 1)
+        reach = math.ceil((2 if is_cubic else 1) * width)
+        positions = (np.arange(self.new_length)[:, None] + 0.5) * step - 0.5
+        inputs = np.floor(positions) + np.arange(1 - reach, reach + 1)
+        distances = (inputs - positions) / width
+        weights = _cubic(distances, -0.5) if is_cubic else _triangle(distances)
+        weights = weights * ((inputs >= 0) & (inputs < self.length))
+        totals = weights.sum(1, keepdims=True)
+        return Filter.of(inputs, weights / np.where(totals == 0, 1, totals), self.length)

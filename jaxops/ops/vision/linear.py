@@ -1,0 +1,69 @@
+"""A linear map whose transpose is written by hand, and that still works under every transform.
+
+JAX would transpose a gather into a slow scatter, and cannot transpose a ``while_loop`` at all.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+Map: TypeAlias = Callable[..., Array]
+
+_linear_p = Primitive("jaxops_linear_map")
+
+
+def linear_map(forward: Map, backward: Map, x: Array, *fixed: Array) -> Array:
+    """``forward(x, *fixed)``, whose transpose in ``x`` is ``backward(y, *fixed)``.
+
+    ``fixed`` gets no gradient. Neither function may close over a traced value.
+    """
+    operands = [x, *map(lax.stop_gradient, fixed)]
+    # Under shard_map all operands must vary alike, so that a shared one gets a summed gradient.
+    varying = [jax.typeof(operand).manual_axis_type.varying for operand in operands]
+    missing = [tuple(frozenset().union(*varying) - own) for own in varying]
+    marked = (
+        lax.pcast(operand, axes, to="varying") if axes else operand
+        for operand, axes in zip(operands, missing, strict=True)
+    )
+    result: Array = _linear_p.bind(*marked, forward=forward, backward=backward)
+    return result
+
+
+def _run(*operands: Array, forward: Map, backward: Map) -> Array:
+    return forward(*operands)
+
+
+def _abstract(*operands: Any, **maps: Map) -> Any:
+    return jax.make_jaxpr(functools.partial(_run, **maps))(*operands).out_avals[0]
+
+
+def _jvp(primals: Sequence[Array], tangents: Sequence[Any], **maps: Map) -> tuple[Array, Array]:
+    tangent = ad.instantiate_zeros(tangents[0])
+    return _linear_p.bind(*primals, **maps), _linear_p.bind(tangent, *primals[1:], **maps)
+
+
+def _transpose(cotangent: Any, _: Any, *fixed: Array, forward: Map, backward: Map) -> list[Any]:
+    gradient = linear_map(backward, forward, ad.instantiate_zeros(cotangent), *fixed)
+    return [gradient, *(None for _ in fixed)]
+
+
+def _batch(
+    operands: Sequence[Array], axes: Sequence[int | None], *, forward: Map, backward: Map
+) -> tuple[Array, int]:
+    pairs = list(zip(operands, axes, strict=True))
+    count = next(x.shape[axis] for x, axis in pairs if axis is not None)
+    stacked = (batching.bdim_at_front(x, axis, count) for x, axis in pairs)
+    return linear_map(jax.vmap(forward), jax.vmap(backward), *stacked), 0
+
+
+_linear_p.def_impl(_run)
+_linear_p.def_abstract_eval(_abstract)
+mlir.register_lowering(_linear_p, mlir.lower_fun(_run, multiple_results=False))
+ad.primitive_jvps[_linear_p] = _jvp
+ad.primitive_transposes[_linear_p] = _transpose
+batching.primitive_batchers[_linear_p] = _batch
