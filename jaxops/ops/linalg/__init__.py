@@ -1,0 +1,1 @@
+"""Linear algebra: norms, distances, contractions, decompositions and solvers."""

@@ -1,0 +1,106 @@
+"""What the ops on batches of matrices share."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxops import dtypes
+from jaxops.core import op
+from jaxops.core.checks import require
+from jaxops.core.definition import Arguments, Faults
+from jaxops.core.promotion import inexact_dtype, matmul_precision, widen
+from jaxops.dtypes import DType
+
+MATRIX_AXES = (-2, -1)
+
+linalg_op: Any = functools.partial(op, namespace="linalg")
+
+
+def as_matrices(
+    x: Array, argument: str = "x", dtype: DType | None = None, *, square: bool = False
+) -> Array:
+    """A batch of matrices, in the dtype in which results of ``dtype`` are computed."""
+    received = f"shape {list(x.shape)}"
+    require(x.ndim >= 2, argument, "have at least 2 dimensions", received)
+    require(not square or x.shape[-2] == x.shape[-1], argument, "hold square matrices", received)
+    return widen(x, inexact_dtype(x) if dtype is None else dtype)
+
+
+def rounded(results: Any, *operands: Array | None) -> Any:
+    """Results that were computed in float32, back in the operands' half precision."""
+    dtype = inexact_dtype(*operands)
+    wide = dtypes.accumulator(dtype)
+    return jax.tree.map(lambda y: y.astype(dtype) if y.dtype == wide else y, results)
+
+
+def batch_shape(**operands: Array) -> tuple[int, ...]:
+    """What the axes before the last two broadcast to."""
+    try:
+        return jnp.broadcast_shapes(*(x.shape[:-2] for x in operands.values()))
+    except ValueError:
+        shapes = " and ".join(str(list(x.shape)) for x in operands.values())
+        require(False, " and ".join(operands), "have batch sizes that broadcast", shapes)
+        raise
+
+
+def product(*matrices: Array) -> Array:
+    """The matrix product at full precision, from left to right."""
+    return functools.reduce(functools.partial(jnp.matmul, precision=matmul_precision()), matrices)
+
+
+def adjoint(x: Array) -> Array:
+    return x.mT.conj()
+
+
+def diagonal(x: Array) -> Array:
+    return jnp.diagonal(x, axis1=-2, axis2=-1)
+
+
+def identity_like(x: Array) -> Array:
+    return jnp.eye(*x.shape[-2:], dtype=x.dtype)
+
+
+def per_matrix(values: Array) -> Array:
+    """One value for each matrix, shaped to broadcast against the batch."""
+    return values[..., None, None]
+
+
+def is_finite(x: Array) -> Array:
+    """Whether each matrix holds only finite values."""
+    return jnp.isfinite(x).all(MATRIX_AXES)
+
+
+def inverse_or_zero(x: Array) -> Array:
+    """``1 / x``, but 0 at 0."""
+    return jnp.where(x == 0, 0, 1 / jnp.where(x == 0, 1, x))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def hermitian_from(x: Array, upper: bool) -> Array:
+    """The Hermitian matrix that one triangle of ``x`` stands for.
+
+    As in Paddle, ``x`` is taken to vary among Hermitian matrices, so its gradient is Hermitian.
+    """
+    lower = jnp.tri(x.shape[-1], dtype=bool)
+    return jnp.where(lower.T if upper else lower, x, adjoint(x))
+
+
+@hermitian_from.defjvp
+def _hermitian_from_jvp(
+    upper: bool, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
+    (x,), (dx,) = primals, tangents
+    return hermitian_from(x, upper), (dx + adjoint(dx)) / 2
+
+
+def refusing_nan(message: str) -> Callable[[Arguments, Array], Faults]:
+    """A ``verify`` for an op that turns each matrix of ``x`` that it cannot take into NaN."""
+
+    def verify(a: Arguments, result: Array) -> Faults:
+        return {message: jnp.isnan(result[..., :1, :1]).any(MATRIX_AXES) & is_finite(a.x)}
+
+    return verify
