@@ -52,6 +52,23 @@ def unit_uniform(key: Array, shape: Sequence[int], dtype: DType) -> Array:
     return lax.bitcast_convert_type(mantissa | np.ones((), dtype).view(unsigned), dtype) - 1
 
 
+def open_uniform(key: Array, shape: Sequence[int], dtype: DType) -> Array:
+    """Values in ``(0, 1)``, symmetric about a half, and in float32 for half precision."""
+    wide = dtypes.accumulator(dtype)
+    return unit_uniform(key, shape, wide) + float(jnp.finfo(wide).eps) / 2
+
+
+def integers_below(key: Array, shape: Sequence[int], bound: int) -> Array:
+    """Unsigned integers in ``[0, bound)``: a fraction of two words, times the bound."""
+    word = np.dtype(np.uint32 if bound <= 2**32 else np.uint64)
+    if not bound & (bound - 1):
+        return random_bits(key, shape, word) & word.type(bound - 1)
+    high, low = (random_bits(part, shape, word) for part in jax.random.split(key))
+    factor = word.type(bound)
+    carries = lax.mulhi(low, factor) > ~(high * factor)
+    return lax.mulhi(high, factor) + carries.astype(word)
+
+
 def unit_normal(key: Array, shape: Sequence[int], dtype: DType) -> Array:
     """Standard normal values, in float32 for half precision, whose tails would be cut short."""
     wide = dtypes.accumulator(dtype)

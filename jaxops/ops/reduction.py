@@ -1,7 +1,6 @@
 """Reductions over axes."""
 
 import builtins
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,14 @@ from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core import Axes, op
-from jaxops.core.checks import as_axes, as_axis, require, require_dtype, require_real
+from jaxops.core.checks import (
+    as_axes,
+    as_axis,
+    require,
+    require_broadcasts_to,
+    require_dtype,
+    require_real,
+)
 from jaxops.core.definition import Arguments
 from jaxops.core.promotion import floatwise, inexact_dtype, result_dtype, widen
 from jaxops.core.staging import concrete
@@ -21,24 +27,26 @@ from jaxops.errors import IntegerOverflowError
 from jaxops.ops.numerics import extreme, finite_peak, true_divide
 
 
-def _total_dtype(x: Array, dtype: DTypeLike | None) -> DType:
+def total_dtype(x: Array, dtype: DTypeLike | None) -> DType:
     """Sums of integers and booleans widen to int64."""
     own = result_dtype(x)
     return dtypes.requested(dtype, own if dtypes.is_inexact(own) else dtypes.int64)
 
 
-def _overflow_check(
-    on_host: Callable[..., Any], parse_axis: Callable[[Any, int], Any]
+def overflow_check(
+    on_host: Callable[..., Any], parse_axis: Callable[[Any, int], Any], axis_name: str = "axis"
 ) -> Callable[[Arguments], None]:
     """A check that refuses results which fit int64 but not the int32 that stands in for it."""
 
     def check(a: Arguments) -> None:
-        if not dtypes.is_narrowed_integer(getattr(a.x, "dtype", None), a.dtype):
+        dtype = None if isinstance(a.dtype, bool) else a.dtype
+        if not dtypes.is_narrowed_integer(getattr(a.x, "dtype", None), dtype):
             return
         values = concrete(a.x)
         if values is None or not values.size or not values.ndim:
             return
-        axis = None if a.axis is None else parse_axis(a.axis, values.ndim)
+        axis = getattr(a, axis_name)
+        axis = None if axis is None else parse_axis(axis, values.ndim)
         with np.errstate(over="ignore", invalid="ignore"):
             exact = on_host(values, axis, dtype=np.float64)
         if np.any(exact >= 2**31) or np.any(exact < -(2**31)):
@@ -51,17 +59,23 @@ def _count(x: Array, axes: tuple[int, ...]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
-@op(check=_overflow_check(np.sum, as_axes))
+@op(check=overflow_check(np.sum, as_axes))
 def sum(
-    x: Array, axis: Axes = None, dtype: DTypeLike | None = None, keepdim: bool = False
+    x: Array, axis: Axes = None, dtype: DTypeLike | bool | None = None, keepdim: bool = False
 ) -> Array:
-    """The sum over ``axis``, or over everything."""
-    total = _total_dtype(x, dtype)
+    """The sum over ``axis``, or over everything. Integers give int64.
+
+    >>> jaxops.sum(jnp.array([[1, 2], [3, 4]]), axis=1).tolist()
+    [3, 7]
+    """
+    if isinstance(dtype, bool):  # PyTorch's order, sum(x, dim, keepdim), which Paddle accepts too
+        dtype, keepdim = None, dtype
+    total = total_dtype(x, dtype)
     wide = widen(x.astype(total), total)
     return wide.sum(as_axes(axis, x.ndim), wide.dtype, keepdims=keepdim).astype(total)
 
 
-@op(check=_overflow_check(np.prod, as_axes))
+@op(check=overflow_check(np.prod, as_axes))
 def prod(
     x: Array,
     axis: Axes = None,
@@ -69,10 +83,60 @@ def prod(
     dtype: DTypeLike | None = None,
     out: None = None,
 ) -> Array:
-    """The product over ``axis``, or over everything."""
+    """The product over ``axis``, or over everything.
+
+    >>> jaxops.prod(jnp.array([[1, 2], [3, 4]]), axis=1).tolist()
+    [2, 12]
+    """
     total = dtypes.requested(dtype, result_dtype(x))
     wide = widen(x.astype(total), total)
     return wide.prod(as_axes(axis, x.ndim), wide.dtype, keepdims=keepdim).astype(total)
+
+
+@op(check=overflow_check(np.sum, as_axes))
+def nansum(
+    x: Array, axis: Axes = None, dtype: DTypeLike | None = None, keepdim: bool = False
+) -> Array:
+    """The sum of the values that are not NaN.
+
+    >>> float(jaxops.nansum(jnp.array([1.0, jnp.nan, 2.0])))
+    3.0
+    """
+    return sum(jnp.where(jnp.isnan(x), jnp.zeros_like(x), x), axis, dtype, keepdim)
+
+
+def _broadcast_axes(x: Any, target: Any) -> tuple[int, ...]:
+    """The axes of ``x`` along which ``target`` would be repeated to match it."""
+    sizes = (1,) * (jnp.ndim(x) - jnp.ndim(target)) + jnp.shape(target)
+    return tuple(axis for axis, size in enumerate(sizes[: jnp.ndim(x)]) if size == 1)
+
+
+def _check_reduce_as(a: Arguments) -> None:
+    is_narrowed = dtypes.is_narrowed_integer(getattr(a.x, "dtype", None), None)
+    if is_narrowed and (axes := _broadcast_axes(a.x, a.target)):
+        overflow_check(np.sum, as_axes)(Arguments(x=a.x, axis=axes, dtype=None))
+
+
+@op(check=_check_reduce_as)
+def reduce_as(x: Array, target: Array) -> Array:
+    """``x`` summed down to the shape of ``target``, which undoes a broadcast.
+
+    >>> jaxops.reduce_as(jnp.ones((2, 3)), jnp.zeros(3)).tolist()
+    [2.0, 2.0, 2.0]
+    """
+    require_broadcasts_to(target, "target", x.shape)
+    total = total_dtype(x, None)
+    return widen(x, total).sum(_broadcast_axes(x, target)).reshape(target.shape).astype(total)
+
+
+@op(differentiable=False)
+def count_nonzero(x: Array, axis: Axes = None, keepdim: bool = False) -> Array:
+    """How many values are not zero.
+
+    >>> int(jaxops.count_nonzero(jnp.array([0, 5, -1])))
+    2
+    """
+    return sum(x != 0, axis, keepdim=keepdim)
 
 
 def _average(x: Array, axes: tuple[int, ...], keepdims: bool, count: float) -> Array:
@@ -83,10 +147,31 @@ def _average(x: Array, axes: tuple[int, ...], keepdims: bool, count: float) -> A
 def mean(
     x: Array, axis: Axes = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
 ) -> Array:
-    """The arithmetic mean over ``axis``, or over everything. Integers give float32."""
+    """The arithmetic mean over ``axis``, or over everything. Integers give float32.
+
+    >>> float(jaxops.mean(jnp.array([1, 2])))
+    1.5
+    """
     axes, result = as_axes(axis, x.ndim), dtypes.requested(dtype, inexact_dtype(x))
     require_dtype(dtypes.is_inexact(result), "dtype", "a floating-point", result)
     return _average(widen(x, result), axes, keepdim, _count(x, axes)).astype(result)
+
+
+@op
+def nanmean(x: Array, axis: Axes = None, keepdim: bool = False) -> Array:
+    """The mean of the values that are not NaN, or NaN if there are none.
+
+    >>> float(jaxops.nanmean(jnp.array([1.0, jnp.nan, 2.0])))
+    1.5
+    """
+    axes = as_axes(axis, x.ndim)
+
+    def average(x: Array) -> Array:
+        total = jnp.where(jnp.isnan(x), 0, x).sum(axes, keepdims=keepdim)
+        count = (x == x).sum(axes, x.real.dtype, keepdims=keepdim)
+        return jnp.where(count == 0, jnp.nan, total / jnp.maximum(count, 1))
+
+    return floatwise(average, x)
 
 
 def _variance(x: Array, axis: Axes, keepdim: bool, correction: float) -> Array:
@@ -105,7 +190,11 @@ def var(
     *,
     correction: float = 1,
 ) -> Array:
-    """The variance, with ``n - correction`` as the divisor, or ``n`` if not ``unbiased``."""
+    """The variance, with ``n - correction`` as the divisor, or ``n`` if not ``unbiased``.
+
+    >>> float(jaxops.var(jnp.array([1.0, 2.0, 6.0])))
+    7.0
+    """
     require_real(x=x)
     require(
         unbiased is None or correction == 1,
@@ -119,11 +208,15 @@ def var(
 
 @op
 def std(x: Array, axis: Axes = None, unbiased: bool = True, keepdim: bool = False) -> Array:
-    """The standard deviation. Its gradient is 0 where all values are equal."""
+    """The standard deviation. Its gradient is 0 where all values are equal.
+
+    >>> float(jaxops.std(jnp.array([1.0, 3.0, 5.0])))
+    2.0
+    """
     require_real(x=x)
 
     def deviation(x: Array) -> Array:
-        variance = _variance(x, axis, keepdim, int(unbiased))
+        variance = _variance(x, axis, keepdim, 1 if unbiased is None else int(unbiased))
         return jnp.where(variance == 0, 0, jnp.sqrt(jnp.where(variance == 0, 1, variance)))
 
     return floatwise(deviation, x)
@@ -140,7 +233,11 @@ def _nonempty_axes(x: Array, axis: Axes) -> tuple[int, ...]:
 
 @op(torch_names=False)
 def max(x: Array, axis: Axes = None, keepdim: bool = False) -> Array:
-    """The largest value. NaN wins, and ties share the gradient evenly."""
+    """The largest value. NaN wins, and ties share the gradient evenly.
+
+    >>> jaxops.max(jnp.array([[1, 5], [3, 4]]), axis=0).tolist()
+    [3, 5]
+    """
     axes = _nonempty_axes(x, axis)
     dtype = result_dtype(x)
     return extreme(widen(x, dtype), axes, keepdim, largest=True).astype(dtype)
@@ -148,15 +245,43 @@ def max(x: Array, axis: Axes = None, keepdim: bool = False) -> Array:
 
 @op(torch_names=False)
 def min(x: Array, axis: Axes = None, keepdim: bool = False) -> Array:
-    """The smallest value. NaN wins, and ties share the gradient evenly."""
+    """The smallest value. NaN wins, and ties share the gradient evenly.
+
+    >>> jaxops.min(jnp.array([[1, 5], [3, 4]]), axis=0).tolist()
+    [1, 4]
+    """
     axes = _nonempty_axes(x, axis)
     dtype = result_dtype(x)
     return extreme(widen(x, dtype), axes, keepdim, largest=False).astype(dtype)
 
 
 @op
+def amax(x: Array, axis: Axes = None, keepdim: bool = False) -> Array:
+    """``max``, which here also takes PyTorch's names for its arguments.
+
+    >>> jaxops.amax(jnp.array([[1, 5], [3, 4]]), dim=1).tolist()
+    [5, 4]
+    """
+    return max(x, axis, keepdim)
+
+
+@op
+def amin(x: Array, axis: Axes = None, keepdim: bool = False) -> Array:
+    """``min``, which here also takes PyTorch's names for its arguments.
+
+    >>> jaxops.amin(jnp.array([[1, 5], [3, 4]]), dim=1).tolist()
+    [1, 3]
+    """
+    return min(x, axis, keepdim)
+
+
+@op
 def logsumexp(x: Array, axis: Axes = None, keepdim: bool = False) -> Array:
-    """``log(sum(exp(x)))`` without overflow. A row of ``-inf`` has a zero gradient."""
+    """``log(sum(exp(x)))`` without overflow. A row of ``-inf`` has a zero gradient.
+
+    >>> float(jaxops.logsumexp(jnp.array([1000.0, 0.0])))
+    1000.0
+    """
     require_real(x=x)
     axes = as_axes(axis, x.ndim)
 
@@ -171,17 +296,25 @@ def logsumexp(x: Array, axis: Axes = None, keepdim: bool = False) -> Array:
 
 @op(differentiable=False)
 def all(x: Array, axis: Axes = None, keepdim: bool = False) -> Array:
-    """Whether every value is nonzero."""
+    """Whether every value is nonzero.
+
+    >>> jaxops.all(jnp.array([[1, 0], [1, 1]]), axis=1).tolist()
+    [False, True]
+    """
     return jnp.all(x != 0, as_axes(axis, x.ndim), keepdims=keepdim)
 
 
 @op(differentiable=False)
 def any(x: Array, axis: Axes = None, keepdim: bool = False) -> Array:
-    """Whether some value is nonzero."""
+    """Whether some value is nonzero.
+
+    >>> jaxops.any(jnp.array([[1, 0], [0, 0]]), axis=1).tolist()
+    [True, False]
+    """
     return jnp.any(x != 0, as_axes(axis, x.ndim), keepdims=keepdim)
 
 
-def _first_extreme(x: Array, axis: int, *, largest: bool) -> Array:
+def _least_best_position(x: Array, axis: int, *, largest: bool) -> Array:
     """Two plain reductions. XLA's paired reduction of value and index is slow on CPU."""
     is_best = x == extreme(x, (axis,), True, largest=largest)
     # float32 counts exactly up to 2**24, and its reductions are the best vectorised.
@@ -190,19 +323,29 @@ def _first_extreme(x: Array, axis: int, *, largest: bool) -> Array:
     return jnp.where(is_best | (x != x), positions, x.shape[axis]).min(axis)
 
 
+def first_extreme(x: Array, axis: int, dtype: DType, *, largest: bool) -> Array:
+    """The position of the first largest or smallest value, or of the first NaN."""
+    return lax.platform_dependent(
+        x,
+        cpu=lambda x: _least_best_position(x, axis, largest=largest).astype(dtype),
+        default=lambda x: (lax.argmax if largest else lax.argmin)(x, axis, dtype),
+    )
+
+
+def index_dtype(dtype: DTypeLike) -> DType:
+    """The dtype that the caller asked indices to have."""
+    result = dtypes.requested(dtype)
+    require_dtype(result in (dtypes.int32, dtypes.int64), "dtype", "the int32 or int64", result)
+    return result
+
+
 def _arg_extreme(
     x: Array, axis: int | None, keepdim: bool, dtype: DTypeLike, *, largest: bool
 ) -> Array:
-    result = dtypes.requested(dtype)
-    require_dtype(result in (dtypes.int32, dtypes.int64), "dtype", "the int32 or int64", result)
     axes = _nonempty_axes(x, None if axis is None else as_axis(axis, x.ndim))
     along = axes[0] if len(axes) == 1 else 0
     values = widen(x if len(axes) == 1 else x.ravel(), x.dtype)
-    found = lax.platform_dependent(
-        values,
-        cpu=lambda x: _first_extreme(x, along, largest=largest).astype(result),
-        default=lambda x: (lax.argmax if largest else lax.argmin)(x, along, result),
-    )
+    found = first_extreme(values, along, index_dtype(dtype), largest=largest)
     return jnp.expand_dims(found, axes) if keepdim else found
 
 
@@ -210,7 +353,11 @@ def _arg_extreme(
 def argmax(
     x: Array, axis: int | None = None, keepdim: bool = False, dtype: DTypeLike = "int64"
 ) -> Array:
-    """The index of the first largest value, or of the first NaN."""
+    """The index of the first largest value, or of the first NaN.
+
+    >>> int(jaxops.argmax(jnp.array([1, 7, 7])))
+    1
+    """
     return _arg_extreme(x, axis, keepdim, dtype, largest=True)
 
 
@@ -218,27 +365,9 @@ def argmax(
 def argmin(
     x: Array, axis: int | None = None, keepdim: bool = False, dtype: DTypeLike = "int64"
 ) -> Array:
-    """The index of the first smallest value, or of the first NaN."""
+    """The index of the first smallest value, or of the first NaN.
+
+    >>> int(jaxops.argmin(jnp.array([4, 7, 2])))
+    2
+    """
     return _arg_extreme(x, axis, keepdim, dtype, largest=False)
-
-
-def _scanned_sums(x: Array, axis: int) -> Array:
-    """One vector addition per step along the axis."""
-    rows = jnp.moveaxis(x, axis, 0)
-    _, sums = lax.scan(lambda total, row: (total + row,) * 2, jnp.zeros_like(rows[0]), rows)
-    return jnp.moveaxis(sums, 0, axis)
-
-
-@op(inplace=True, check=_overflow_check(np.cumsum, as_axis))
-def cumsum(x: Array, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
-    """Running sums along ``axis``, or of the flattened array."""
-    total = _total_dtype(x, dtype)
-    along = 0 if axis is None else as_axis(axis, x.ndim)
-    wide = widen(x.astype(total), total)
-    wide = wide.ravel() if axis is None or not x.ndim else wide
-    native = functools.partial(lax.cumsum, axis=along)
-    # A step of the scan pays only when it adds many numbers at once.
-    is_wide = wide.size >= 64 * wide.shape[along] > 0
-    tuned = functools.partial(_scanned_sums, axis=along) if is_wide else native
-    sums = lax.platform_dependent(wide, cpu=tuned, default=native).astype(total)
-    return sums if axis is None else sums.reshape(x.shape)
