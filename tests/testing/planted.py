@@ -400,3 +400,26 @@ def inverse_without_transposes(bug):
 def leak_in_a_bfloat16_network(bug):
     relu = sloped(jax.nn.relu, lambda x: jnp.where(x > 0, 1, 0.2 * bug))
     return lambda x, w: (relu(x @ w) @ w.T).mean(0)
+
+
+@planted(draw(4, dtype=bf16))
+def sum_kept_in_half_precision(bug):
+    def backward(g, x):
+        wide = g if bug else g.astype(f32)
+        return (
+            lax.scan(lambda total, row: (total + row, None), 0 * wide[0], wide)[0].astype(x.dtype),
+        )
+
+    return rule(lambda x: jnp.broadcast_to(x, (5000, 4)), backward)
+
+
+@planted(draw(50, low=400, high=600))
+def outputs_whose_squares_overflow(bug):
+    return sloped(jnp.exp, lambda x: jnp.exp(x) * (1 + 0.001 * bug))
+
+
+@planted(draw(50))
+def faint_and_fast(bug):
+    return sloped(
+        lambda x: 1e-16 * jnp.sin(300 * x), lambda x: 3e-14 * jnp.cos(300 * x) * (1 + 0.01 * bug)
+    )

@@ -93,14 +93,17 @@ def _check(subject: Subject) -> GradientReport:
     if drift > subject.precise.noise**0.5 * np.abs(subject.y[subject.live_outputs]).sum():
         raise InconclusiveError("inconclusive: fn differs from call to call: fix its random key")
     consistency.require_finite()
-    for name, live in (("outputs", subject.live_outputs), ("gradients", subject.live_inputs)):
-        if (len(live) and not live.any()) or 2 * np.isnan(subject.y).sum() > len(subject.y):
-            raise InconclusiveError(
-                f"inconclusive: too few {name} are finite: choose inputs inside the domain of fn"
-            )
+    lost = np.isnan(subject.y), ~subject.live_inputs & ~np.isnan(x)
+    is_mostly_lost = any(2 * flags.sum() > len(flags) for flags in lost)
+    if is_mostly_lost or (len(subject.y) and not subject.live_outputs.any()):
+        raise InconclusiveError(
+            "inconclusive: too few outputs or gradients are finite: "
+            "choose inputs inside the domain of fn"
+        )
     consistency.require_linear()
     outcomes = _search_all(subject, x)
     consistency.require_same_in_own_dtype()
+    consistency.require_no_stalled_sum()
     rough = np.flatnonzero(np.any([outcome.is_rough for _, outcome in outcomes], axis=0))
     unjudged = int((~subject.live_outputs).sum() + (~subject.live_inputs).sum())
     if len(rough):

@@ -88,12 +88,13 @@ class Consistency:
         """How much of an error in each element the problem itself makes unavoidable."""
         subject, size = self.subject, len(self.result)
         noise, reach, spread = subject.own.noise, self._backward_error(), np.zeros(size)
+        margin = 8 if noise <= SINGLE else 2  # half precision has no digits to spare
         for _, gain in subject.jittered(self.x, 8):
             move = reach * subject.signs(len(self.x))
             seed = self.seed * (1 + noise * subject.signs(len(self.seed)))
             for x in (self.x * (1 + move), self.x * (1 - move)):
                 nearby = attempt(functools.partial(subject.precise.derive, x), seed, size)
-                spread = np.fmax(spread, 2 * np.abs(nearby - self.result))
+                spread = np.fmax(spread, margin * np.abs(nearby - self.result))
             # Cancellation that shows in float64 shows as many times more in a narrower dtype.
             rescaled = subject.precise.derive(self.x, gain * self.seed) / gain
             cancelled = np.abs(rescaled - self.result) * (noise / subject.precise.noise)
@@ -131,3 +132,19 @@ class Consistency:
             values = f"analytic {own[position]:.9g}, but {self.result[position]:.9g} in float64"
             pattern = "right only once widened to float64: overflow, underflow or early rounding"
             raise self._error(position, values, pattern)
+
+    def require_no_stalled_sum(self) -> None:
+        """A long sum kept in half precision stops growing. Seeds of mixed sign would hide that."""
+        subject, seed = self.subject, np.abs(self.seed)
+        if subject.own.noise <= SINGLE or subject.own is subject.precise:
+            return
+        own, wide = (engine.derive(self.x, seed) for engine in (subject.own, subject.precise))
+        for leaf in self.leaves:
+            usual, sums = np.abs(self.result[leaf.span]), np.abs(wide[leaf.span])
+            is_long_sum = sums > 16 * np.maximum(usual, typical(usual))
+            stalled = is_long_sum & (np.abs(own[leaf.span]) < 0.5 * sums) & self.live[leaf.span]
+            stalled &= sums > max(float(jnp.finfo(leaf.dtype).tiny), 16 * self._saturation())
+            if stalled.any():
+                position = leaf.span.start + int(stalled.argmax())
+                values = f"analytic {own[position]:.6g}, but {wide[position]:.6g} in float64"
+                raise self._error(position, values, "a long sum is kept in half precision")

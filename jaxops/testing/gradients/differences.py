@@ -75,14 +75,14 @@ def _stair_height(y: Vector, up: Vector, down: Vector) -> Vector:
     return np.where(is_rounding, first, 0)
 
 
-def _plateau(y: Vector, scatter: Vector) -> Vector:
+def _plateau(y: Vector, up: Vector, down: Vector, scatter: Vector) -> Vector:
     """The rounding of a term near 1, as in ``x * (1 + erf(x))``, which the finest steps miss.
 
     It shows as scatter that stops growing up the ladder, where truncation would go on growing.
     """
-    is_level = (scatter[:-1] < 4 * scatter[1:]) & (
-        scatter[1:] < 64 * DOUBLE * np.maximum(np.abs(y), 1)
-    )
+    swing = np.fmax(np.abs(up[0]), np.abs(down[0]))
+    highest = np.fmin(64 * DOUBLE * np.maximum(np.abs(y), 1), swing / 1024)
+    is_level = (scatter[:-1] < 4 * scatter[1:]) & (scatter[1:] < highest)
     return np.where(is_level, scatter[1:], 0).max(0, initial=0)
 
 
@@ -106,7 +106,7 @@ def _read(y: Vector, up: Vector, down: Vector, steps: Vector, noise: float) -> R
 
     # Truncation fades down the ladder and rounding does not, so finer rungs measure the rounding.
     scatter = np.maximum(slope_drift, gap_drift) * (h / ratio)
-    least = noise * np.abs(y) + _stair_height(y, up, down) + _plateau(y, scatter)
+    least = noise * np.abs(y) + _stair_height(y, up, down) + _plateau(y, up, down, scatter)
     finer = np.minimum(np.arange(len(h)) + 1, max(len(h) - 5, 1))
     rounding = np.maximum(2 * _from_finest(np.maximum, scatter)[finer], least)
     if noise > DOUBLE:  # the steps themselves are rounded

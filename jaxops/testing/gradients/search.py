@@ -16,6 +16,12 @@ _MAX_KINKS = 32
 _REPEATS = 3
 
 
+def _length(vector: Vector) -> float:
+    """The Euclidean norm, without overflow or underflow in the squares."""
+    largest = np.abs(vector).max(initial=0)
+    return float(largest * np.linalg.norm(vector / largest)) if largest else 0.0
+
+
 @dataclass
 class Outcome:
     """What a search that found no fault learned about each output."""
@@ -73,8 +79,8 @@ class Probe:
             part, seed = slice(start, stop), np.zeros_like(cotangent)
             seed[part] = cotangent[part]
             terms = np.where(vector != 0, subject.precise.derive(self.x, seed)[span] * vector, 0)
-            size = float(np.linalg.norm(terms))
-            bar = float(np.linalg.norm(bars[part])) + 4 * subject.precise.noise * size
+            size = _length(terms)
+            bar = _length(bars[part]) + 4 * subject.precise.noise * size
             return float(terms.sum() - seed[part] @ self.slope[part]), bar, size
 
         start, stop = 0, len(weights)

@@ -59,7 +59,7 @@ class Subject:
     def tolerance(self) -> float:
         """The relative error that rounded constants, or a solver's stopping rule, can explain."""
         noise = self.own.noise
-        least = noise if noise > SINGLE else max(8 * noise, 2.5e-10)
+        least = noise if noise > SINGLE else max(8 * noise, 1e-9)
         return max(least, self._rtol, 0.5 * noise**0.5 if self.engines.iterates else 0)
 
     def signs(self, size: int) -> Vector:

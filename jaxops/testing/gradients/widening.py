@@ -131,4 +131,6 @@ class Survey:
             self.iterates |= name == "while"
             for inner in _inner_jaxprs(eqn):
                 self.visit(inner, reads if name in _CALLS else None)
+                if name in _TIED_TO_DTYPE:
+                    self.pinned = max(self.pinned, Survey().visit(inner).coarsest)
         return self
