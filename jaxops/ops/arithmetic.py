@@ -4,34 +4,35 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxops import dtypes
-from jaxops.core import Scalar, op
+from jaxops.core import Scalar, op, publish
 from jaxops.core.checks import (
     as_list,
     as_scalar,
     require,
     require_broadcastable,
     require_choice,
+    require_dtype,
     require_real,
     require_shape,
 )
 from jaxops.core.definition import Arguments
+from jaxops.core.handles import Handle
 from jaxops.core.promotion import (
     compute,
     elementwise,
     floatwise,
-    is_python_number,
     result_dtype,
     widen,
 )
 from jaxops.core.staging import concrete
-from jaxops.errors import DivisionByZeroError
+from jaxops.errors import DivisionByZeroError, blaming
 from jaxops.ops.activation import relu, sigmoid, softmax
+from jaxops.ops.maths.partials import with_partials
 from jaxops.ops.numerics import true_divide
 from jaxops.ops.unary import tanh
 
@@ -55,19 +56,31 @@ def _times(y: Array, alpha: Scalar | None) -> Array:
 
 @op(inplace=True)
 def add(x: Array, y: Array, *, alpha: Scalar | None = None) -> Array:
-    """``x + alpha * y``, with ``alpha`` 1 by default."""
+    """``x + alpha * y``, with ``alpha`` 1 by default.
+
+    >>> jaxops.add(jnp.array([1, 2]), 3, alpha=10).tolist()
+    [31, 32]
+    """
     return compute(lambda x, y: x + _times(y, alpha), result_dtype(x, y, alpha), x, y)
 
 
 @op(inplace=True, aliases=["sub"])
 def subtract(x: Array, y: Array, *, alpha: Scalar | None = None) -> Array:
-    """``x - alpha * y``, with ``alpha`` 1 by default."""
+    """``x - alpha * y``, with ``alpha`` 1 by default.
+
+    >>> jaxops.subtract(jnp.array([1, 2]), 3).tolist()
+    [-2, -1]
+    """
     return compute(lambda x, y: x - _times(y, alpha), result_dtype(x, y, alpha), x, y)
 
 
-@op(inplace=True)
+@op(inplace=True, aliases=["mul"])
 def multiply(x: Array, y: Array) -> Array:
-    """``x * y``."""
+    """``x * y``.
+
+    >>> jaxops.multiply(jnp.array([1, 2]), 3).tolist()
+    [3, 6]
+    """
     return elementwise(jnp.multiply, x, y)
 
 
@@ -76,7 +89,7 @@ def _floor_quotient(x: Array, y: Array) -> Array:
         return x // y
     x, y = lax.stop_gradient((x, y))
     quotient = true_divide(x, y)
-    return jnp.where(jnp.isfinite(quotient) & (quotient != 0), x // y, quotient)
+    return jnp.where(jnp.isfinite(quotient) & (x != 0), x // y, quotient)
 
 
 def _truncated_quotient(x: Array, y: Array) -> Array:
@@ -85,9 +98,13 @@ def _truncated_quotient(x: Array, y: Array) -> Array:
     return lax.div(*jnp.broadcast_arrays(x, y))
 
 
-@op(inplace=True, check=_check_divisor, aliases=["div"])
+@op(inplace=True, check=_check_divisor, aliases=["div", "true_divide"])
 def divide(x: Array, y: Array, *, rounding_mode: str | None = None) -> Array:
-    """``x / y``, correctly rounded, or rounded to a whole number by ``"floor"`` or ``"trunc"``."""
+    """``x / y``, correctly rounded, or rounded to a whole number by ``"floor"`` or ``"trunc"``.
+
+    >>> jaxops.divide(jnp.array([7, -7]), 2).tolist()
+    [3.5, -3.5]
+    """
     require_choice(rounding_mode, "rounding_mode", None, "floor", "trunc")
     if rounding_mode is None:
         return floatwise(true_divide, x, y)
@@ -97,66 +114,85 @@ def divide(x: Array, y: Array, *, rounding_mode: str | None = None) -> Array:
 
 @op(inplace=True, check=_check_divisor)
 def floor_divide(x: Array, y: Array) -> Array:
-    """``x // y``, rounded towards minus infinity."""
+    """``x // y``, rounded towards minus infinity.
+
+    >>> jaxops.floor_divide(jnp.array([7, -7]), 2).tolist()
+    [3, -4]
+    """
     require_real(x=x, y=y)
     return elementwise(_floor_quotient, x, y)
 
 
 @op(inplace=True, check=_check_divisor, aliases=["mod", "floor_mod"])
 def remainder(x: Array, y: Array) -> Array:
-    """``x % y``, with the sign of ``y``."""
+    """``x % y``, with the sign of ``y``.
+
+    >>> jaxops.remainder(jnp.array([7, -7]), 3).tolist()
+    [1, 2]
+    """
     require_real(x=x, y=y)
     return elementwise(jnp.remainder, x, y)
 
 
 def _integer_power(x: Array, y: Array) -> Array:
     """By squaring. A negative exponent gives a fraction, which truncates to 0 unless |x| is 1."""
-    x, y = jnp.broadcast_arrays(x, y)
 
-    def use_bit(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        power, square = state
-        bit = (jnp.abs(y) >> i.astype(y.dtype)) & 1
-        return jnp.where(bit, power * square, power), square * square
+    def use_bit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        power, square, bits = state
+        return jnp.where(bits & 1, power * square, power), square * square, bits >> 1
 
-    power, _ = lax.fori_loop(0, jnp.iinfo(y.dtype).bits, use_bit, (jnp.ones_like(x), x))
+    ones = jnp.ones(jnp.broadcast_shapes(x.shape, y.shape), x.dtype)
+    start = (ones, x, jnp.where(y < 0, y & 1, y))
+    power, _, _ = lax.while_loop(lambda state: state[2].any(), use_bit, start)
     return jnp.where((y < 0) & (jnp.abs(x) != 1), 0, power)
 
 
-@jax.custom_jvp
-def _float_power(x: Array, y: Array) -> Array:
-    return x**y
+_SHORTCUTS = {1: lambda x: x, 2: lambda x: x * x, 3: lambda x: x * x * x, 0.5: jnp.sqrt}
 
 
 # x ** 0 is constant in x, and 0 ** y in y, but the usual formulas give 0 * inf there.
-_float_power.defjvps(
-    lambda dx, _, x, y: dx * y * _float_power(jnp.where((x == 0) & (y == 0), 1, x), y - 1),
-    lambda dy, power, x, y: dy * power * jnp.log(jnp.where(x == 0, 1, x)),
+@with_partials(
+    lambda _, x, y: y * _float_power(jnp.where((x == 0) & (y == 0), 1, x), y - 1),
+    lambda power, x, y: power * jnp.log(jnp.where(x == 0, 1, x)),
 )
-
-
-def _power(x: Array, y: Array) -> Array:
-    return _float_power(x, y) if dtypes.is_inexact(x.dtype) else _integer_power(x, y)
+def _float_power(x: Array, y: Array) -> Array:
+    if y.ndim:
+        return x**y
+    # The exponent is traced, which hides the common ones from XLA.
+    case = sum((y == exponent) * i for i, exponent in enumerate(_SHORTCUTS, 1))
+    return lax.switch(case, [lambda x: x**y, *_SHORTCUTS.values()], x)
 
 
 @op(inplace=True)
 def pow(x: Array, y: Array) -> Array:
-    """``x ** y``."""
-    if dtypes.is_inexact(x.dtype) and is_python_number(y) and dtypes.is_integer(y.dtype):
-        # The exponent is traced, which hides the common square from XLA.
-        return elementwise(lambda x, y: lax.cond(y == 2, lambda: x * x, lambda: _power(x, y)), x, y)
-    return elementwise(_power, x, y)
+    """``x ** y``.
+
+    >>> jaxops.pow(jnp.array([2, 3]), 3).tolist()
+    [8, 27]
+    """
+    dtype = result_dtype(x, y)
+    require_dtype(dtype != dtypes.bool_, "x", "a numeric", dtype)
+    return compute(_float_power if dtypes.is_inexact(dtype) else _integer_power, dtype, x, y)
 
 
 @op
 def maximum(x: Array, y: Array) -> Array:
-    """The larger of ``x`` and ``y``. NaN wins, and a tie shares the gradient evenly."""
+    """The larger of ``x`` and ``y``. NaN wins, and a tie shares the gradient evenly.
+
+    >>> jaxops.maximum(jnp.array([1.0, jnp.nan]), 2.0).tolist()
+    [2.0, nan]
+    """
     require_real(x=x, y=y)
     return elementwise(jnp.maximum, x, y)
 
 
 @op
 def minimum(x: Array, y: Array) -> Array:
-    """The smaller of ``x`` and ``y``. NaN wins, and a tie shares the gradient evenly."""
+    """The smaller of ``x`` and ``y``. NaN wins, and a tie shares the gradient evenly.
+
+    >>> jaxops.minimum(jnp.array([1.0, jnp.nan]), 2.0).tolist()
+    [1.0, nan]
+    """
     require_real(x=x, y=y)
     return elementwise(jnp.minimum, x, y)
 
@@ -169,9 +205,15 @@ def _check_bounds(a: Arguments) -> None:
 
 @op(inplace=True, check=_check_bounds, aliases=["clamp"])
 def clip(x: Array, min: Scalar | None = None, max: Scalar | None = None) -> Array:
-    """``x`` limited to ``[min, max]``. On a bound the gradient is 1."""
+    """``x`` limited to ``[min, max]``. On a bound the gradient is 1.
+
+    >>> jaxops.clip(jnp.array([1, 5, 9]), 2, 6).tolist()
+    [2, 5, 6]
+    """
     require_real(x=x, min=min, max=max)
     dtype = result_dtype(x, min, max)
+    if dtypes.kind_rank(dtype) == dtypes.kind_rank(x.dtype):  # a wider bound does not widen x
+        dtype = result_dtype(x)
     result = x.astype(dtype)
     for name, bound, is_beyond in (("min", min, jnp.less), ("max", max, jnp.greater)):
         if bound is None:
@@ -193,7 +235,11 @@ def scale(
     bias_after_scale: bool = True,
     act: str | None = None,
 ) -> Array:
-    """``scale * x + bias`` in the dtype of ``x``, or ``scale * (x + bias)``; then ``act``."""
+    """``scale * x + bias`` in the dtype of ``x``, or ``scale * (x + bias)``; then ``act``.
+
+    >>> jaxops.scale(jnp.array([1.0, 2.0]), 10.0, 1.0).tolist()
+    [11.0, 21.0]
+    """
     dtype = result_dtype(x)
     wide = widen(x, dtype)
     factor, shift = as_scalar(scale, "scale", wide.dtype), as_scalar(bias, "bias", wide.dtype)
@@ -202,9 +248,47 @@ def scale(
     return result if act is None else _ACTIVATIONS[act](result)
 
 
+@op(inplace=True)
+def lerp(x: Array, y: Array, weight: Array) -> Array:
+    """``x + weight * (y - x)``, exactly ``x`` at weight 0 and exactly ``y`` at 1.
+
+    >>> jaxops.lerp(jnp.array([0.0, 4.0]), 8.0, 0.25).tolist()
+    [2.0, 5.0]
+    """
+    require_broadcastable(x=x, y=y, weight=weight)
+
+    def from_nearer_end(x: Array, y: Array, weight: Array) -> Array:
+        is_early = weight.real < 0.5
+        return jnp.where(is_early, x, y) + jnp.where(is_early, weight, weight - 1) * (y - x)
+
+    return floatwise(from_nearer_end, x, y, weight)
+
+
+@op(namespace="ops")
+def incremented(x: Array, value: Scalar = 1.0) -> Array:
+    """``x + value`` in the dtype of ``x``, which has one element.
+
+    >>> jaxops.ops.incremented(jnp.array([4])).tolist()
+    [5]
+    """
+    require(x.size == 1, "x", "have one element", f"shape {list(x.shape)}")
+    return elementwise(lambda x: x + as_scalar(value, "value", x.dtype), x)
+
+
+@publish("increment", method=True)
+def increment(x: Any, value: Any = 1.0, name: str | None = None) -> Any:
+    """Add ``value`` to a one-element Tensor or Variable in place. An array gives a new array."""
+    with blaming("increment"):
+        return incremented(x, value, name, out=x if isinstance(x, Handle) else None)
+
+
 @op
 def add_n(inputs: Sequence[Array] | Array) -> Array:
-    """The sum of arrays of one shape. It does not broadcast."""
+    """The sum of arrays of one shape. It does not broadcast.
+
+    >>> jaxops.add_n([jnp.array([1, 2]), jnp.array([3, 4])]).tolist()
+    [4, 6]
+    """
     terms = as_list([inputs] if isinstance(inputs, Array) else inputs, "inputs")
     for i, term in enumerate(terms):
         require_shape(term, f"inputs[{i}]", terms[0].shape, "that of inputs[0]")

@@ -1,0 +1,1 @@
+"""Elementwise mathematics beyond the basics in ``unary`` and ``arithmetic``."""

@@ -1,0 +1,109 @@
+"""Mathematics that works along an axis, or adds one."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxops.core import Scalar, op
+from jaxops.core.checks import (
+    as_axis,
+    as_int,
+    as_scalar,
+    require,
+    require_rank,
+    require_shape,
+)
+from jaxops.core.definition import Arguments
+from jaxops.core.promotion import elementwise, floatwise, result_dtype, widen
+from jaxops.core.staging import concrete
+from jaxops.ops import unary
+from jaxops.ops.numerics import extreme
+
+
+@op
+def diff(
+    x: Array,
+    n: int = 1,
+    axis: int = -1,
+    prepend: Array | None = None,
+    append: Array | None = None,
+) -> Array:
+    """``x[i + 1] - x[i]`` along ``axis``, ``n`` times over, after the ends are joined on.
+
+    Booleans give whether neighbours differ.
+
+    >>> jaxops.diff(jnp.array([1, 4, 9]), prepend=jnp.array([0])).tolist()
+    [1, 3, 5]
+    """
+    require(x.ndim, "x", "have at least 1 dimension", "shape []")
+    order, along = as_int(n, "n", 0), as_axis(axis, x.ndim)
+
+    def joinable(name: str, end: Array) -> Array:
+        length = end.shape[along] if end.ndim == x.ndim else 1
+        shape = (*x.shape[:along], length, *x.shape[along + 1 :])
+        require_shape(end if end.ndim else None, name, shape, f"that of x, but for axis {along}")
+        return jnp.broadcast_to(end, shape)
+
+    dtype = result_dtype(x, prepend, append)
+    named = {"prepend": prepend, "x": x, "append": append}
+    parts = [joinable(name, widen(part, dtype)) for name, part in named.items() if part is not None]
+    joined = jnp.concatenate(parts, along)
+    return jnp.diff(joined, min(order, joined.shape[along]), along).astype(dtype)
+
+
+@op
+def vander(x: Array, n: int | None = None, increasing: bool = False) -> Array:
+    """The matrix whose columns are ``x**(n - 1)`` down to ``x**0``, or up if ``increasing``.
+
+    >>> jaxops.vander(jnp.array([2, 3]), 3).tolist()
+    [[4, 2, 1], [9, 3, 1]]
+    """
+    require_rank(x, "x", 1)
+    count = len(x) if n is None else as_int(n, "n", 0)
+    exponents = jnp.arange(count) if increasing else count - 1 - jnp.arange(count)
+
+    def by_squaring(x: Array) -> Array:
+        powers, square = jnp.ones((len(x), count), x.dtype), x[:, None]
+        for bit in range(max(count - 1, 0).bit_length()):
+            powers = jnp.where((exponents >> bit) & 1, powers * square, powers)
+            square = square * square
+        return powers
+
+    return elementwise(by_squaring, x)
+
+
+def _norms(x: Array, p: float, axes: tuple[int, ...]) -> Array:
+    sizes = unary.abs(x)
+    peak = extreme(sizes, axes, keepdims=True, largest=p > 0)
+    if math.isinf(p):
+        return peak
+    unit = lax.stop_gradient(jnp.where((peak > 0) & (peak < jnp.inf), peak, 1))
+    is_zero = sizes == 0  # kept out of the powers, whose slope there may be infinite
+    powers = jnp.where(is_zero, 0, jnp.where(is_zero, 1, sizes / unit) ** p)
+    total = powers.sum(axes, keepdims=True)
+    return jnp.where(peak == 0, 0, unit * jnp.where(peak == 0, 1, total) ** (1 / p))
+
+
+def _check_max_norm(a: Arguments) -> None:
+    limit = concrete(a.max_norm)
+    require(limit is None or not (limit < 0).any(), "max_norm", "not be negative", limit)
+
+
+@op(inplace=True, check=_check_max_norm)
+def renorm(x: Array, p: float, axis: int, max_norm: Scalar) -> Array:
+    """``x`` with each slice along ``axis`` scaled down until its ``p``-norm is within ``max_norm``.
+
+    >>> jaxops.renorm(jnp.array([[2.0, 6.0], [1.0, 0.0]]), 1, 0, 4.0).tolist()
+    [[1.0, 3.0], [1.0, 0.0]]
+    """
+    require(isinstance(p, int | float) and abs(p) > 0, "p", "be a number other than 0", repr(p))
+    kept = as_axis(axis, x.ndim)
+
+    def limited(x: Array) -> Array:
+        norms = _norms(x, p, tuple(i for i in range(x.ndim) if i != kept))
+        limit = as_scalar(max_norm, "max_norm", norms.dtype)
+        is_over = norms > limit
+        return x * jnp.where(is_over, limit / jnp.where(is_over, norms, 1), 1)
+
+    return floatwise(limited if x.size else lambda x: x, x)
