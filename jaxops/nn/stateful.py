@@ -27,6 +27,11 @@ def batch_norm(
 
     To be updated they must be Tensors, Variables or ``jax.Ref``s; ``None`` tracks nothing. For
     immutable arrays use ``jaxops.ops.batch_norm``, which returns the new statistics.
+
+    >>> mean, var = jaxops.to_tensor([0.0]), jaxops.to_tensor([1.0])
+    >>> y = F.batch_norm(jaxops.to_tensor([[1.0], [5.0]]), mean, var, training=True, momentum=0.5)
+    >>> mean.numpy().tolist(), var.numpy().tolist()
+    ([1.5], [2.5])
     """
     result = norm.batch_norm(
         x, read_state(running_mean), read_state(running_var), weight, bias,
@@ -57,6 +62,9 @@ def embedding(
 
     With ``max_norm``, those rows are first scaled down to that norm, in place if ``weight`` is a
     Tensor. ``sparse`` does not change the gradient's values, and JAX always stores it densely.
+
+    >>> F.embedding(jnp.array([1, 0]), jnp.array([[1.0], [2.0]])).tolist()
+    [[2.0], [1.0]]
     """
     if max_norm is None:
         return lookup.embedding(x, weight, padding_idx, scale_grad_by_freq)

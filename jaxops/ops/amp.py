@@ -20,6 +20,10 @@ def check_finite_and_unscale(xs: ArrayTree, scale: Scalar) -> tuple[ArrayTree, A
 
     Returns the pytree of ``x / scale``, each in the dtype of its ``x``, and a 0-d boolean. The
     flag is also set by a value that overflows only in the division.
+
+    >>> (x,), overflowed = jaxops.amp.check_finite_and_unscale([jnp.array([8.0, jnp.inf])], 4.0)
+    >>> x.tolist(), bool(overflowed)
+    ([2.0, inf], True)
     """
     require_real(scale=scale)
     divisor = as_scalar(scale, "scale", jnp.result_type(scale, dtypes.float32))

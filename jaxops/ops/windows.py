@@ -19,6 +19,7 @@ MAX_UNROLLED_TAPS = 128
 """Forms that spell out each tap of a window compile too slowly past this."""
 
 _SPATIAL_LETTERS = {1: "L", 2: "HW", 3: "DHW"}
+_FORMATS = ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,6 +123,11 @@ class Window:
         return lax.slice(interleave(()), (0,) * len(shape), shape)
 
 
+def window_along(size: int, stride: int = 1, padding: tuple[int, int] = (0, 0)) -> Window:
+    """A window that slides along the middle axis of three."""
+    return Window((size,), (stride,), (1,), (padding,), channels_last=True)
+
+
 def per_axis(value: Sizes, rank: int, argument: str, least: int = 1) -> tuple[int, ...]:
     sizes = as_ints(value, argument, least)
     require(len(sizes) in (1, rank), argument, f"be one integer or {rank} of them", value)
@@ -134,6 +140,13 @@ def is_channels_last(x: Array, rank: int, data_format: str) -> bool:
     require_choice(data_format, "data_format", f"NC{letters}", f"N{letters}C")
     require_rank(x, "x", rank + 2)
     return data_format.endswith("C")
+
+
+def channel_axis_of(x: Array, data_format: str) -> int:
+    """For ops that take any rank, where the format only says if channels come first or last."""
+    require_choice(data_format, "data_format", *_FORMATS)
+    require(x.ndim >= 2, "x", "have at least 2 dimensions", f"shape {list(x.shape)}")
+    return 1 if data_format[1] == "C" else x.ndim - 1
 
 
 def _explicit_padding(padding: Any, rank: int, channels_last: bool) -> list[tuple[int, int]]:
@@ -175,3 +188,8 @@ def parse_window(
 def require_fit(window: Window, x: Array) -> None:
     rule = f"be large enough, once padded, for a window of {list(window.extent)}"
     require(min(window.counts(x.shape)) > 0, "x", rule, f"shape {list(x.shape)}")
+
+
+def require_plane(x: Array, axes: Sequence[int]) -> None:
+    is_filled = all(x.shape[axis] for axis in axes)
+    require(is_filled, "x", "not be empty along a spatial axis", f"shape {list(x.shape)}")

@@ -12,6 +12,19 @@ def kept(shape, p):
     return np.array(jax.random.uniform(key, shape, f32) >= p)
 
 
+def by_channel(*mask_shape):
+    return lambda x, p, *_: x * kept(mask_shape, p) / (1 - p)
+
+
+def saturated(*mask_shape):
+    def reference(x, p):
+        floor = -1.7580993408473766
+        scale = ((1 - p) * (1 + p * floor**2)) ** -0.5
+        return scale * np.where(kept(mask_shape, p), x, floor) - scale * floor * p
+
+    return reference
+
+
 ROWS = [
     Row(F.dropout, draw(4, 5), 0.25, key=key, ref=lambda x, p: x * kept(x.shape, p) / (1 - p)),
     Row(
@@ -26,6 +39,17 @@ ROWS = [
         ref=lambda x, p: 0.75 * x,
     ).quick(),
     Row(F.dropout, draw(4), 1.0, key=key, ref=lambda x, p: 0 * x).quick(),
+    Row(F.dropout1d, draw(3, 4, 2), 0.5, key=key, ref=by_channel(3, 4, 1)).quick(),
+    Row(F.dropout2d, draw(3, 4, 2, 2), 0.25, key=key, ref=by_channel(3, 4, 1, 1)),
+    Row(
+        F.dropout3d, draw(3, 2, 1, 2, 4), 0.5, True, "NDHWC", key=key, ref=by_channel(3, 1, 1, 1, 4)
+    ).quick(),
+    Row(F.alpha_dropout, draw(4, 5), 0.25, key=key, ref=saturated(4, 5)),
+    Row(F.feature_alpha_dropout, draw(3, 4, 2), 0.5, key=key, ref=saturated(3, 4, 1)).quick(),
+    Refusal(F.dropout1d, ones[0], says="input must have 2 or 3 dimensions"),
+    Refusal(F.dropout2d, ones, says="x must have 4 dimensions"),
+    Refusal(F.alpha_dropout, ones, 2, says=r"p must be in \[0, 1\]"),
+    Refusal(F.feature_alpha_dropout, ones[0], says="x must have at least 2 dimensions"),
     Refusal(F.dropout, ones, -0.1, says=r"p must be in \[0, 1\]"),
     Refusal(F.dropout, ones, mode="scale", says="mode must be one of"),
 ]

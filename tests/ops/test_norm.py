@@ -5,6 +5,7 @@ import pytest
 
 import jaxops as jo
 import jaxops.nn.functional as F
+from tests.ops.sliding import channels_last
 from tests.ops.table import Refusal, Row, run
 from tests.samples import draw, f16, f32, positive
 
@@ -36,6 +37,25 @@ def batch_norm(
     )
 
 
+def rms_norm(x, _, weight):
+    inverse = ((x**2).mean((-2, -1), keepdims=True) + 1e-5) ** -0.5
+    return x * inverse * weight, inverse.ravel()
+
+
+def group_norm(x, groups, weight=1, bias=0):
+    y = layer_norm(x.reshape(len(x), groups, -1), 1).reshape(x.shape)
+    return np.moveaxis(np.moveaxis(y, 1, -1) * weight + bias, -1, 1)
+
+
+def instance_norm(x, weight=1, bias=0):
+    return group_norm(x, x.shape[1], weight, bias)
+
+
+def local_response_norm(x, size, alpha, beta, k):
+    near = [x[:, max(c - size // 2, 0) : c + (size + 1) // 2] for c in range(x.shape[1])]
+    return x / (k + alpha / size * np.stack([(part**2).sum(1) for part in near], 1)) ** beta
+
+
 def batch_norm_row(*shape, **options):
     return Row(
         jo.ops.batch_norm,
@@ -62,6 +82,18 @@ ROWS = [
     batch_norm_row(2, 2, 2, 2, 3, training=True, data_format="NDHWC").quick(),
     batch_norm_row(4, 3, 2, training=True, use_global_stats=True).quick(),
     batch_norm_row(4, 3, 2, training=False, use_global_stats=False).quick(),
+    Row(F.rms_norm, draw(2, 2, 3), [2, 3], draw(2, 3), ref=rms_norm),
+    Row(F.group_norm, draw(2, 4, 3), 2, weight=draw(4), bias=draw(4), ref=group_norm),
+    Row(F.group_norm, draw(2, 3, 4), 2, data_format="NLC", ref=channels_last(group_norm)).quick(),
+    Row(F.instance_norm, draw(2, 2, 5), weight=draw(2), bias=draw(2), ref=instance_norm),
+    Row(
+        F.instance_norm, draw(2, 5, 2), data_format="NLC", ref=channels_last(instance_norm)
+    ).quick(),
+    Row(F.local_response_norm, draw(2, 5, 2), 4, 0.5, 0.75, 2.0, ref=local_response_norm),
+    Refusal(F.rms_norm, x32, 3, three[:2], says=r"weight must have shape \[3\]"),
+    Refusal(F.group_norm, x32, 2, says="num_groups must divide the 3 channels"),
+    Refusal(F.instance_norm, x32, three, three, use_input_stats=False, says="use batch_norm"),
+    Refusal(F.local_response_norm, x32, 0, says="size must be at least 1"),
     Refusal(F.layer_norm, x32, 4, says="normalized_shape must be the last sizes"),
     Refusal(F.batch_norm, x32, three[:2], three, says=r"running_mean must have shape \[3\]"),
     Refusal(F.batch_norm, x32, None, None, says="must be given for inference"),
@@ -96,3 +128,36 @@ def test_half_precision_input_keeps_float32_statistics():
 def test_variance_survives_a_large_mean():
     x = (draw(4096, 2) + 1e4).astype(f32)
     np.testing.assert_allclose(np.std(F.batch_norm(x, None, None, training=True), 0), 1, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "op", [lambda x: F.layer_norm(x, 4), lambda x: F.group_norm(x, 1), F.instance_norm]
+)
+def test_every_norm_survives_a_large_mean(op):
+    x = np.arange(4, dtype=f32).reshape(1, 1, 4)
+    np.testing.assert_allclose(op(x + 1e4), layer_norm(x, 4), rtol=1e-5)
+
+
+def test_half_precision_squares_do_not_overflow():
+    y, inverse = F.rms_norm(np.array([[400, -400]], f16), 2)
+    assert (y.tolist(), y.dtype, inverse.dtype) == ([[1, -1]], f16, f32)
+
+
+def test_one_value_for_each_channel_leaves_the_bias():
+    np.testing.assert_array_equal(F.batch_norm(x32[:1], None, None, three, three, True), [three])
+
+
+def test_group_norm_takes_pytorchs_order():
+    w, b = draw(2, 3, dtype=f32)
+    for args, kwargs, want in [
+        ((w, b, 1e-5), {}, (w, b)),
+        ((None, b), {}, (1, b)),
+        ((w,), {"bias": b}, (w, b)),
+    ]:
+        y = F.group_norm(x32, 1, *args, **kwargs)
+        np.testing.assert_allclose(y, group_norm(x32, 1, *want), atol=1e-5)
+
+
+def test_an_empty_batch():
+    for y in F.group_norm(x32[:0], 3), F.local_response_norm(x32[:0], 2), F.rms_norm(x32[:0], 3)[0]:
+        assert y.shape == (0, 3)

@@ -44,6 +44,11 @@ def convolve(conv: Convolution, x: Array, w: Array) -> Array:
     return _bind(conv, "output", input=x, weight=w)
 
 
+def convolve_transposed(conv: Convolution, y: Array, w: Array) -> Array:
+    """The gradient of the convolution in its input, given the gradient ``y`` of its output."""
+    return _bind(conv, "input", output=y, weight=w)
+
+
 def _native(a: Array, b: Array, *, conv: Convolution, wanted: str) -> Any:
     return getattr(Native(conv), wanted)(a, b)
 

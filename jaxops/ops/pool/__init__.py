@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any
+import math
 
 import jax.numpy as jnp
 import numpy as np
@@ -22,8 +21,8 @@ from jaxops.ops.windows import (
     Window,
     is_channels_last,
     parse_window,
-    per_axis,
     require_fit,
+    require_plane,
 )
 
 
@@ -39,17 +38,30 @@ def _windows(
     for n, k, s, (low, high) in zip(
         given.spatial(x.shape), given.size, given.stride, given.padding, strict=True
     ):
-        require(max(low, high) < k, "padding", f"be less than kernel_size ({size})", padding)
         extra = -(n + low + high - k) % s if ceil_mode else 0
-        starts_outside = n + low + high + extra - k >= n + low
+        starts_outside = high + extra >= k
         # As in Paddle, a window larger than the input by less than one stride still counts.
         overhang = k - (n + low + high)
         extra = overhang if 0 < overhang < s else extra
         pads.append((low, high + (0 if starts_outside else extra)))
     window = dataclasses.replace(given, padding=tuple(pads))
     require_fit(window, x)
-    require(all(window.spatial(x.shape)), "x", "not be empty along a spatial axis", list(x.shape))
+    require_plane(x, window.axes)
     return given, window
+
+
+def _require_input_in_each(window: Window, x: Array, padding: Padding) -> None:
+    """A window of nothing but padding has no maximum, and no mean of its inputs."""
+    axes = zip(
+        window.spatial(x.shape),
+        window.counts(x.shape),
+        window.size,
+        window.stride,
+        window.padding,
+        strict=True,
+    )
+    holds = all(low < k and (count - 1) * s - low < n for n, count, k, s, (low, _) in axes)
+    require(holds, "padding", f"leave part of x in each window of {list(window.size)}", padding)
 
 
 def _max_pool(
@@ -57,6 +69,7 @@ def _max_pool(
     return_mask: bool, ceil_mode: bool, data_format: str,
 ) -> Array | tuple[Array, Array]:  # fmt: skip
     _, window = _windows(rank, x, size, stride, padding, ceil_mode, data_format)
+    _require_input_in_each(window, x, padding)
     wide = widen(x, x.dtype)
     y = window_maxima(wide, window).astype(x.dtype)
     return (y, first_maximum_positions(wide, window)) if return_mask else y
@@ -88,10 +101,37 @@ def _avg_pool(
     given, window = _windows(rank, x, size, stride, padding, ceil_mode, data_format)
     sums = window_sums(widen(x, x.dtype), window)
     if divisor is None:
+        if exclusive:
+            _require_input_in_each(window, x, padding)
         areas = _areas(x, given, window, exclusive).astype(sums.dtype)
     else:
         areas = as_scalar(divisor, "divisor_override", sums.dtype)
     return true_divide(sums, areas).astype(x.dtype)
+
+
+def _power(x: Array, exponent: float) -> Array:
+    """``x ** exponent``, with a gradient of 0 at 0 where it would not be finite."""
+    if exponent >= 1 and float(exponent).is_integer():
+        return x ** int(exponent)
+    safe = jnp.where(x == 0, 1, x)
+    powers = jnp.sqrt(safe) if exponent == 0.5 else safe**exponent
+    return jnp.where(x == 0, 0 if exponent > 0 else math.inf, powers)
+
+
+def _lp_pool(
+    rank: int, x: Array, p: float, size: Sizes, stride: Sizes | None, padding: Padding,
+    ceil_mode: bool, data_format: str,
+) -> Array:  # fmt: skip
+    require(p != 0 and p == p, "norm_type", "be a number other than 0", p)
+    if isinstance(padding, bool):  # PyTorch has no padding, and its fifth argument is ceil_mode
+        padding, ceil_mode = 0, padding
+    _, window = _windows(rank, x, size, stride, padding, ceil_mode, data_format)
+    wide = widen(x, x.dtype)
+    if math.isfinite(p):
+        return _power(window_sums(_power(wide, p), window), 1 / p).astype(x.dtype)
+    _require_input_in_each(window, x, padding)
+    y = window_maxima(wide, window) if p > 0 else -window_maxima(-jnp.abs(wide), window)
+    return y.astype(x.dtype)
 
 
 def _check_divisor(a: Arguments) -> None:
@@ -108,7 +148,11 @@ def max_pool1d(
     return_mask: bool = False,
     ceil_mode: bool = False,
 ) -> Array | tuple[Array, Array]:
-    """``max_pool2d`` over one spatial axis."""
+    """``max_pool2d`` over one spatial axis.
+
+    >>> F.max_pool1d(jnp.array([[[1.0, 3.0, 2.0, 0.0]]]), 2).tolist()
+    [[[3.0, 2.0]]]
+    """
     return _max_pool(1, x, kernel_size, stride, padding, return_mask, ceil_mode, "NCL")
 
 
@@ -126,6 +170,10 @@ def max_pool2d(
 
     With ``return_mask``, also its flat position in the unpadded plane. With ``ceil_mode``, a last
     window may overhang the end as long as it starts inside the input.
+
+    >>> y, mask = F.max_pool2d(jnp.array([[[[1.0, 3.0], [4.0, 2.0]]]]), 2, return_mask=True)
+    >>> y.item(), mask.item()
+    (4.0, 2)
     """
     return _max_pool(2, x, kernel_size, stride, padding, return_mask, ceil_mode, data_format)
 
@@ -140,7 +188,11 @@ def max_pool3d(
     ceil_mode: bool = False,
     data_format: str = "NCDHW",
 ) -> Array | tuple[Array, Array]:
-    """``max_pool2d`` over three spatial axes."""
+    """``max_pool2d`` over three spatial axes.
+
+    >>> F.max_pool3d(jnp.ones((1, 3, 4, 4, 5)), 2, ceil_mode=True).shape
+    (1, 3, 2, 2, 3)
+    """
     return _max_pool(3, x, kernel_size, stride, padding, return_mask, ceil_mode, data_format)
 
 
@@ -153,7 +205,11 @@ def avg_pool1d(
     exclusive: bool = True,
     ceil_mode: bool = False,
 ) -> Array:
-    """``avg_pool2d`` over one spatial axis."""
+    """``avg_pool2d`` over one spatial axis.
+
+    >>> F.avg_pool1d(jnp.array([[[3.0, 6.0, 9.0]]]), 3, 1, 1).tolist()
+    [[[4.5, 6.0, 7.5]]]
+    """
     return _avg_pool(1, x, kernel_size, stride, padding, ceil_mode, exclusive, None, "NCL")
 
 
@@ -171,6 +227,9 @@ def avg_pool2d(
     """The mean of each window, leaving out padding if ``exclusive``.
 
     With ``divisor_override``, each window's sum is divided by that instead.
+
+    >>> F.avg_pool2d(jnp.array([[[[1.0, 3.0], [4.0, 2.0]]]]), 2).tolist()
+    [[[[2.5]]]]
     """
     return _avg_pool(
         2, x, kernel_size, stride, padding, ceil_mode, exclusive, divisor_override, data_format
@@ -188,43 +247,49 @@ def avg_pool3d(
     divisor_override: Scalar | None = None,
     data_format: str = "NCDHW",
 ) -> Array:
-    """``avg_pool2d`` over three spatial axes."""
+    """``avg_pool2d`` over three spatial axes.
+
+    >>> F.avg_pool3d(jnp.ones((1, 3, 4, 4, 5)), 2).shape
+    (1, 3, 2, 2, 2)
+    """
     return _avg_pool(
         3, x, kernel_size, stride, padding, ceil_mode, exclusive, divisor_override, data_format
     )
 
 
-def _adaptive_means(x: Array, axis: int, count: int) -> Array:
-    """Means over ``count`` windows of one axis, which overlap unless ``count`` divides it."""
-    length = x.shape[axis]
-    if length % count == 0:
-        return x.reshape(*x.shape[:axis], count, length // count, *x.shape[axis + 1 :]).mean(
-            axis + 1
-        )
-    starts, stops = (
-        np.arange(count) * length // count,
-        -(-np.arange(1, count + 1) * length // count),
-    )
-    positions = starts[:, None] + np.arange((stops - starts).max())
-    gathered = jnp.moveaxis(x, axis, -1)[..., np.minimum(positions, length - 1)]
-    sums = jnp.where(positions < stops[:, None], gathered, 0).sum(-1)
-    return jnp.moveaxis(sums / (stops - starts).astype(x.dtype), -1, axis)
+@nn_op
+def lp_pool1d(
+    x: Array,
+    norm_type: float,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    data_format: str = "NCL",
+) -> Array:
+    """``lp_pool2d`` over one spatial axis.
+
+    >>> F.lp_pool1d(jnp.array([[[3.0, 4.0, 0.0, 0.0]]]), 2, 2).tolist()
+    [[[5.0, 0.0]]]
+    """
+    return _lp_pool(1, x, norm_type, kernel_size, stride, padding, ceil_mode, data_format)
 
 
 @nn_op
-def adaptive_avg_pool2d(
-    x: Array, output_size: int | Sequence[int | None], data_format: str = "NCHW"
+def lp_pool2d(
+    x: Array,
+    norm_type: float,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    data_format: str = "NCHW",
 ) -> Array:
-    """Average pooling to a given output size. ``None`` keeps the size of an axis."""
-    require_float(x=x)
-    axes = (1, 2) if is_channels_last(x, 2, data_format) else (2, 3)
-    require(all(x.shape[a] for a in axes), "x", "not be empty along a spatial axis", list(x.shape))
-    wanted: Any = output_size
-    if isinstance(wanted, tuple) and len(wanted) == 2:
-        wanted = [x.shape[a] if n is None else n for a, n in zip(axes, wanted, strict=True)]
-    y, counts = widen(x, x.dtype), per_axis(wanted, 2, "output_size")
-    if counts == (1, 1):
-        return y.mean(axes, keepdims=True).astype(x.dtype)
-    for axis, count in zip(axes, counts, strict=True):
-        y = _adaptive_means(y, axis, count)
-    return y.astype(x.dtype)
+    """``sum(x ** p) ** (1 / p)`` over each window, for ``p = norm_type``. Odd powers keep signs.
+
+    ``inf`` gives the maximum and ``-inf`` the least magnitude. A window of zeros has gradient 0.
+
+    >>> F.lp_pool2d(jnp.ones((1, 1, 2, 2)), 2, 2).tolist()
+    [[[[2.0]]]]
+    """
+    return _lp_pool(2, x, norm_type, kernel_size, stride, padding, ceil_mode, data_format)

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -69,31 +69,42 @@ def window_sums(x: Array, window: Window) -> Array:
     return sums
 
 
+Candidates: TypeAlias = tuple[Array, Array]
+"""Values, and their flat positions in the plane."""
+
+
+def candidates(x: Array, axes: Sequence[int]) -> tuple[Candidates, tuple[Any, Any]]:
+    """Each element of a plane that spans ``axes``, and a candidate that loses to them all."""
+    plane = [n if axis in axes else 1 for axis, n in enumerate(x.shape)]
+    positions = jnp.arange(math.prod(plane), dtype=dtypes.int32).reshape(plane)
+    loser = (x.dtype.type(-math.inf), dtypes.int32.type(2**31 - 1))
+    return (lax.stop_gradient(x), jnp.broadcast_to(positions, x.shape)), loser
+
+
+def better(a: Candidates, b: Candidates) -> Candidates:
+    """NaN wins, then the larger value, then the earlier position."""
+    is_tie = (a[0] == b[0]) | ((a[0] != a[0]) & (b[0] != b[0]))
+    keeps_a = jnp.where(is_tie, a[1] < b[1], (a[0] > b[0]) | (a[0] != a[0]))
+    return jnp.where(keeps_a, a[0], b[0]), jnp.where(keeps_a, a[1], b[1])
+
+
 def first_maximum_positions(x: Array, window: Window) -> Array:
     """For each window, the flat position in the plane of its first NaN or else first maximum."""
-    plane = window.spatial(x.shape)
-    positions = jnp.arange(math.prod(plane), dtype=dtypes.int32).reshape(
-        window.laid_out(1, 1, plane)
-    )
-
-    def better(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-        is_tie = (a[0] == b[0]) | ((a[0] != a[0]) & (b[0] != b[0]))
-        keeps_a = jnp.where(is_tie, a[1] < b[1], (a[0] > b[0]) | (a[0] != a[0]))
-        return jnp.where(keeps_a, a[0], b[0]), jnp.where(keeps_a, a[1], b[1])
-
-    operands = (lax.stop_gradient(x), jnp.broadcast_to(positions, x.shape))
-    identities = (x.dtype.type(-math.inf), dtypes.int32.type(2**31 - 1))
-    found: Array = _reduce_window(operands, identities, better, window)[1]
+    found: Array = _reduce_window(*candidates(x, window.axes), better, window)[1]
     return found
 
 
-def _gathered_maxima(x: Array, window: Window) -> Array:
-    positions = first_maximum_positions(x, window)
-    first, stop = window.axes[0], window.axes[-1] + 1
+def values_at(x: Array, positions: Array, axes: Sequence[int]) -> Array:
+    """The elements at flat positions of a plane that spans ``axes``."""
+    first, stop = axes[0], axes[-1] + 1
     flat = jnp.take_along_axis(
-        lax.collapse(x, first, stop), lax.collapse(positions, first, stop), first
+        lax.collapse(x, first, stop), lax.collapse(positions, first, stop), first, mode="clip"
     )
     return flat.reshape(positions.shape)
+
+
+def _gathered_maxima(x: Array, window: Window) -> Array:
+    return values_at(x, first_maximum_positions(x, window), window.axes)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))

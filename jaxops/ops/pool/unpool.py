@@ -1,0 +1,136 @@
+"""The partial inverse of max pooling."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxops import dtypes
+from jaxops.core import nn_op
+from jaxops.core.checks import as_ints, require, require_float, require_integer, require_shape
+from jaxops.core.definition import Arguments
+from jaxops.core.indices import in_range, poison, require_in_range
+from jaxops.core.staging import concrete
+from jaxops.ops.windows import Sizes, is_channels_last, per_axis
+
+
+def _plane(
+    rank: int, x: Any, size: Sizes, stride: Sizes | None, padding: Sizes,
+    data_format: str, output_size: Sequence[int] | None,
+) -> list[int]:  # fmt: skip
+    """The spatial sizes of the result."""
+    spatial = slice(1, -1) if is_channels_last(x, rank, data_format) else slice(2, None)
+    sizes, pads = per_axis(size, rank, "kernel_size"), per_axis(padding, rank, "padding", 0)
+    strides = sizes if stride is None else per_axis(stride, rank, "stride")
+    axes = zip(x.shape[spatial], sizes, strides, pads, strict=True)
+    usual = [(n - 1) * s + k - 2 * pad for n, k, s, pad in axes]
+    if output_size is None:
+        require(min(usual) >= 0, "padding", "leave some output", padding)
+        return usual
+    given = as_ints(output_size, "output_size", 0)
+    require(
+        len(given) in (rank, rank + 2), "output_size", f"hold {rank} or {rank + 2} sizes", given
+    )
+    wanted = given if len(given) == rank else given[spatial]
+    is_near = all(abs(a - b) < s for a, b, s in zip(wanted, usual, strides, strict=True))
+    require(is_near, "output_size", f"be less than one stride from {usual}", list(given))
+    return list(wanted)
+
+
+def _check_indices(rank: int, a: Arguments) -> None:
+    indices = concrete(a.indices)
+    if indices is not None and indices.ndim == rank + 2:
+        sizes = _plane(
+            rank, indices, a.kernel_size, a.stride, a.padding, a.data_format, a.output_size
+        )
+        require_in_range(indices, "indices", 0, math.prod(sizes))
+
+
+def _place(values: Array, indices: Array, area: int) -> Array:
+    """Scatter each row of ``values``. The last of several at one index wins, on every backend."""
+    places, valid = in_range(indices, "indices", 0, area)
+    rows = jnp.arange(len(values))[:, None]
+    turns = jnp.where(valid, jnp.arange(values.shape[1], dtype=dtypes.int32), -1)
+    last = jnp.zeros((len(values), area), dtypes.int32).at[rows, places].max(turns)
+    kept = jnp.where((last[rows, places] == turns) | ~valid, poison(values, valid), 0)
+    return jnp.zeros((len(values), area), values.dtype).at[rows, places].add(kept)
+
+
+def _max_unpool(
+    rank: int, x: Array, indices: Array, size: Sizes, stride: Sizes | None, padding: Sizes,
+    data_format: str, output_size: Sequence[int] | None,
+) -> Array:  # fmt: skip
+    require_float(x=x)
+    require_integer(indices=indices)
+    plane = _plane(rank, x, size, stride, padding, data_format, output_size)
+    require_shape(indices, "indices", x.shape, "that of x")
+    axis = -1 if data_format.endswith("C") else 1
+    shape = (len(x), x.shape[axis], *plane)
+    if x.size and math.prod(shape):
+        values, places = (
+            jnp.moveaxis(part, axis, 1).reshape(shape[0] * shape[1], -1) for part in (x, indices)
+        )
+        y = _place(values, places, math.prod(plane)).reshape(shape)
+    else:
+        y = jnp.zeros(shape, x.dtype)
+    return jnp.moveaxis(y, 1, axis)
+
+
+@nn_op(check=functools.partial(_check_indices, 1))
+def max_unpool1d(
+    x: Array,
+    indices: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    data_format: str = "NCL",
+    output_size: Sequence[int] | None = None,
+) -> Array:
+    """``max_unpool2d`` over one spatial axis.
+
+    >>> F.max_unpool1d(jnp.array([[[3.0, 2.0]]]), jnp.array([[[1, 2]]]), 2).tolist()
+    [[[0.0, 3.0, 2.0, 0.0]]]
+    """
+    return _max_unpool(1, x, indices, kernel_size, stride, padding, data_format, output_size)
+
+
+@nn_op(check=functools.partial(_check_indices, 2))
+def max_unpool2d(
+    x: Array,
+    indices: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    data_format: str = "NCHW",
+    output_size: Sequence[int] | None = None,
+) -> Array:
+    """Zeros, with ``x`` put back at the flat ``indices`` that ``max_pool2d`` returned as its mask.
+
+    An axis of size ``n`` grows to ``(n - 1) * stride + kernel_size - 2 * padding``, unless
+    ``output_size`` says otherwise. Where indices repeat, the last value wins.
+
+    >>> F.max_unpool2d(jnp.array([[[[4.0]]]]), jnp.array([[[[2]]]]), 2).tolist()
+    [[[[0.0, 0.0], [4.0, 0.0]]]]
+    """
+    return _max_unpool(2, x, indices, kernel_size, stride, padding, data_format, output_size)
+
+
+@nn_op(check=functools.partial(_check_indices, 3))
+def max_unpool3d(
+    x: Array,
+    indices: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    data_format: str = "NCDHW",
+    output_size: Sequence[int] | None = None,
+) -> Array:
+    """``max_unpool2d`` over three spatial axes.
+
+    >>> F.max_unpool3d(*F.max_pool3d(jnp.ones((1, 2, 4, 4, 4)), 2, return_mask=True), 2).shape
+    (1, 2, 4, 4, 4)
+    """
+    return _max_unpool(3, x, indices, kernel_size, stride, padding, data_format, output_size)
