@@ -16,27 +16,35 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops.core.definition import Kernel
+from jaxops.dtypes import DType
 from jaxops.errors import JaxopsError
-from jaxops.ops.indexing import write_at
+from jaxops.ops.reinterpret import reinterpreted, strided_positions
+
+_Sizes = tuple[int, ...]
 
 
 class Layout(NamedTuple):
     """Positions in flat storage, counted in elements."""
 
     offset: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    shape: _Sizes
+    strides: _Sizes
     detached: bool = False
+    source: "tuple[Layout, DType] | None" = None
+    """For a view that strides cannot describe: the view whose bytes it counts in, and as what."""
 
     @classmethod
-    def dense(cls, shape: tuple[int, ...]) -> "Layout":
+    def dense(cls, shape: _Sizes) -> "Layout":
         return cls(0, shape, tuple(math.prod(shape[i + 1 :]) for i in range(len(shape))))
 
     def require_writable(self) -> None:
-        if any(n > 1 and not s for n, s in zip(self.shape, self.strides, strict=True)):
+        if _overlaps(self.shape, self.strides):
             raise JaxopsError(
-                "cannot write to an expanded view, whose elements share memory: clone it first"
+                "cannot write to a view whose elements share memory, such as overlapping windows: "
+                "clone it first, or write to one window at a time"
             )
+        if self.source is not None:
+            self.source[0].require_writable()
 
     def rearranged(self, rearrange: Callable[[np.ndarray], Any]) -> list["Layout | None"]:
         """The layout of each result of ``rearrange(view)``, or ``None`` where NumPy made a copy."""
@@ -44,11 +52,16 @@ class Layout(NamedTuple):
         memory = np.empty(self.offset + reach + 1, np.uint8)
         results = rearrange(np.ndarray(self.shape, np.uint8, memory, self.offset, self.strides))
         return [
-            Layout(x.ctypes.data - memory.ctypes.data, x.shape, x.strides, self.detached)
+            Layout(x.ctypes.data - memory.ctypes.data, x.shape, x.strides, *self[3:])
             if np.may_share_memory(x, memory)
             else None
             for x in (results if isinstance(results, list) else [results])
         ]
+
+    def reinterpreted(self, shape: _Sizes, dtype: DType) -> "Layout":
+        """This view's bytes, in row-major order, as an array of another shape or dtype."""
+        source = (self._replace(detached=False), dtype)  # a write must keep the rest's gradient
+        return Layout.dense(shape)._replace(detached=self.detached, source=source)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -57,23 +70,49 @@ def after_op(layout: Layout, kernel: Kernel) -> list[Layout | None]:
     return layout.rearranged(kernel.rearrange)
 
 
-def _positions(offset: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
-    steps = jnp.indices(shape, sparse=True)
-    return jnp.broadcast_to(sum(map(jnp.multiply, steps, strides), offset), shape)
+@functools.lru_cache(maxsize=1024)
+def _overlaps(shape: _Sizes, strides: _Sizes) -> bool:
+    axes = sorted((abs(stride), size) for size, stride in zip(shape, strides, strict=True))
+    reach = 0
+    for stride, size in axes:
+        if size > 1 and stride <= reach:  # axes interleave, so only counting can tell
+            positions = functools.reduce(np.add.outer, (s * np.arange(n) for s, n in axes))
+            return len(np.unique(positions)) < positions.size
+        reach += stride * (size - 1)
+    return False
+
+
+def _is_contiguous(shape: _Sizes, strides: _Sizes) -> bool:
+    steps = zip(shape, strides, Layout.dense(shape).strides, strict=True)
+    return all(size == 1 or stride == dense for size, stride, dense in steps)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
-def _gather(
-    storage: Array, offset: Array, shape: tuple[int, ...], strides: tuple[int, ...]
-) -> Array:
-    return storage.ravel()[_positions(offset, shape, strides)]
+def _gather(memory: Array, offset: Array, shape: _Sizes, strides: _Sizes) -> Array:
+    if _is_contiguous(shape, strides):
+        return lax.dynamic_slice(memory.ravel(), [offset], [math.prod(shape)]).reshape(shape)
+    return memory.ravel()[strided_positions(offset, shape, strides)]
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
-def _scatter(
-    storage: Array, values: Array, offset: Array, shape: tuple[int, ...], strides: tuple[int, ...]
+def _scatter(memory: Array, values: Array, offset: Array, shape: _Sizes, strides: _Sizes) -> Array:
+    flat, values = memory.ravel(), values.astype(memory.dtype)
+    if _is_contiguous(shape, strides):
+        return lax.dynamic_update_slice(flat, values.ravel(), [offset]).reshape(memory.shape)
+    places = flat.at[strided_positions(offset, shape, strides)]
+    return places.set(values, unique_indices=True).reshape(memory.shape)
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _scatter_bytes(
+    memory: Array, values: Array, offset: Array, shape: _Sizes, strides: _Sizes
 ) -> Array:
-    return write_at(storage, _positions(offset, shape, strides), values)
+    """``_scatter`` for values of another dtype. Untouched elements keep their gradient."""
+    words = reinterpreted(memory, values.dtype)
+    changed = reinterpreted(_scatter(words, values, offset, shape, strides), memory.dtype)
+    written = _scatter(jnp.zeros(words.shape, bool), jnp.ones(shape, bool), offset, shape, strides)
+    touched = written.repeat(words.dtype.itemsize).reshape(*memory.shape, -1).any(-1)
+    return jnp.where(touched, changed.reshape(memory.shape), memory)
 
 
 @dataclass(slots=True)
@@ -85,16 +124,28 @@ class Storage:
     """The JAX trace in which the storage was made."""
     version: int = 0
 
+    def whole(self, dtype: DType) -> Layout:
+        """As much of the storage as makes whole elements of ``dtype``, as a vector."""
+        own = self.array.dtype
+        count = self.array.size * own.itemsize // dtype.itemsize
+        layout = Layout.dense((count * dtype.itemsize // own.itemsize,))
+        return layout if dtype == own else layout.reinterpreted((count,), dtype)
+
     def _is_whole(self, layout: Layout) -> bool:
-        is_dense = layout[:3] == Layout.dense(layout.shape)[:3]
+        is_dense = layout.source is None and layout[:3] == Layout.dense(layout.shape)[:3]
         return is_dense and math.prod(layout.shape) == self.array.size
 
     def read(self, layout: Layout) -> Array:
-        array = lax.stop_gradient(self.array) if layout.detached else self.array
-        return (
-            array.reshape(layout.shape) if self._is_whole(layout) else _gather(array, *layout[:3])
-        )
+        memory = self.array
+        if layout.source is not None:
+            memory = reinterpreted(self.read(layout.source[0]), layout.source[1])
+        memory = lax.stop_gradient(memory) if layout.detached else memory
+        is_whole = self._is_whole(layout)
+        return memory.reshape(layout.shape) if is_whole else _gather(memory, *layout[:3])
 
     def write(self, layout: Layout, values: Array) -> None:
+        if layout.source is not None:
+            source, _ = layout.source
+            return self.write(source, _scatter_bytes(self.read(source), values, *layout[:3]))
         self.array = values if self._is_whole(layout) else _scatter(self.array, values, *layout[:3])
         self.version += 1

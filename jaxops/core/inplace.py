@@ -13,7 +13,7 @@ from jaxops.core.handles import Box, Handle, Symbol
 from jaxops.errors import ArgumentTypeError, JaxopsError, blaming
 
 
-def _require_handle(target: Any, argument: str) -> None:
+def require_handle(target: Any, argument: str) -> None:
     if not isinstance(target, Handle):
         raise ArgumentTypeError(
             f"{argument} must be a Tensor to be changed in place, received "
@@ -42,7 +42,7 @@ def _fitted(result: Any, target: Box, argument: str) -> jax.Array:
 
 def overwrite(target: Any, result: Any, op: Op) -> Any:
     """Finish an in-place call. A Variable keeps its value; the result stands in for it."""
-    _require_handle(target, op.operands[0])
+    require_handle(target, op.operands[0])
     if not isinstance(target, Box):
         return result
     if op.view:
@@ -58,11 +58,11 @@ def write_out(out: Any, result: Any) -> Any:
         if not isinstance(out, tuple | list) or len(out) != len(result):
             raise ArgumentTypeError(f"out must hold {len(result)} Tensors, one for each result")
         for target, value in zip(out, result, strict=True):  # refuse before anything is stored
-            _require_handle(target, "out")
+            require_handle(target, "out")
             if isinstance(target, Box):
                 target.require_storable(_fitted(value, target, "out"))
         return tuple(map(write_out, out, result))
-    _require_handle(out, "out")
+    require_handle(out, "out")
     out.store(_fitted(result, out, "out") if isinstance(out, Box) else result)
     return out
 
@@ -71,9 +71,10 @@ def variant(call: Callable[..., Any], op: Op) -> Callable[..., Any]:
     """The ``op_`` form of an op."""
 
     @functools.wraps(call)
-    def in_place(x: Any, *args: Any, **kwargs: Any) -> Any:
+    def in_place(*args: Any, **kwargs: Any) -> Any:
         with blaming(in_place.__name__):
-            return overwrite(x, call(x, *args, **kwargs), op)
+            target = args[0] if args else kwargs.get(op.operands[0], kwargs.get("input"))
+            return overwrite(target, call(*args, **kwargs), op)
 
     in_place.__name__ = in_place.__qualname__ = f"{op.name.rstrip('_')}_"
     if in_place.__name__ != op.name:
