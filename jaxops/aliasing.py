@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import lax
 
+from jaxops import dtypes
 from jaxops.core import publish
 from jaxops.core.attributes import freeze
 from jaxops.core.checks import as_int, as_ints, require
@@ -17,7 +18,7 @@ from jaxops.core.inplace import require_handle, write_out
 from jaxops.core.keywords import accepting
 from jaxops.errors import ArgumentTypeError, JaxopsError
 from jaxops.ops import creation, manipulation, reinterpret
-from jaxops.tensor import Tensor
+from jaxops.tensor import Tensor, to_tensor
 
 
 def _publish_view(pure: Callable[..., Any], *aliases: str, **own_names: str) -> None:
@@ -126,8 +127,9 @@ def assign(x: Any, output: Any = None) -> Any:
     """
     if isinstance(x, int | float | complex | np.generic):
         x = np.array([x]) if isinstance(x, np.generic) else [x]
-    if isinstance(x, list | tuple) and jax.enable_x64.value:
-        x = jax.tree.map(lambda n: np.asarray(n) if type(n) in (float, complex) else n, x)
+    if isinstance(x, list | tuple):
+        kinds = {type(number) for number in jax.tree.leaves(x)} & {float, complex}
+        x = to_tensor(x, dtypes.available(np.result_type(*kinds)) if kinds else None).array
     copy = creation.assign(x)
     return copy if output is None else _replace(output, copy, "output")
 
