@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops.core.definition import Kernel
-from jaxops.dtypes import DType
+from jaxops.dtypes import DType, uint8
 from jaxops.errors import JaxopsError
 from jaxops.ops.reinterpret import reinterpreted, strided_positions
 
@@ -107,12 +107,14 @@ def _scatter(memory: Array, values: Array, offset: Array, shape: _Sizes, strides
 def _scatter_bytes(
     memory: Array, values: Array, offset: Array, shape: _Sizes, strides: _Sizes
 ) -> Array:
-    """``_scatter`` for values of another dtype. Untouched elements keep their gradient."""
-    words = reinterpreted(memory, values.dtype)
-    changed = reinterpreted(_scatter(words, values, offset, shape, strides), memory.dtype)
-    written = _scatter(jnp.zeros(words.shape, bool), jnp.ones(shape, bool), offset, shape, strides)
-    touched = written.repeat(words.dtype.itemsize).reshape(*memory.shape, -1).any(-1)
-    return jnp.where(touched, changed.reshape(memory.shape), memory)
+    """``_scatter`` for values of another dtype."""
+    words = _scatter(reinterpreted(memory, values.dtype), values, offset, shape, strides)
+    new = reinterpreted(words, memory.dtype).reshape(memory.shape)
+    if memory.real.dtype == values.real.dtype:
+        return new
+    # No gradient passes a cast of bits, so elements that stay the same keep their own.
+    is_same = reinterpreted(new, uint8) == reinterpreted(memory, uint8)
+    return jnp.where(is_same.reshape(*memory.shape, -1).all(-1), memory, new)
 
 
 @dataclass(slots=True)

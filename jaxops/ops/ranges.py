@@ -11,6 +11,8 @@ from jaxops import dtypes
 from jaxops.core import Scalar, op
 from jaxops.core.checks import as_int, as_scalar, require, require_dtype, require_real
 from jaxops.core.convert import require_fits
+from jaxops.core.definition import Arguments
+from jaxops.core.staging import concrete
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.ops.creation import creation_op
 from jaxops.ops.numerics import true_divide
@@ -107,7 +109,24 @@ def _spaced_integers(first: Array, last: Array, count: int) -> Array:
     return jnp.where(i == gaps, last, towards_zero)
 
 
-@op(creates=True)
+def _check_ends(a: Arguments) -> None:
+    """An integer result must hold both of its ends, and so all that lies between."""
+    if a.dtype is None or not dtypes.is_integer(target := dtypes.requested(a.dtype)):
+        return
+    base = concrete(getattr(a, "base", None))
+    for name in ("start", "stop"):
+        end = concrete(getattr(a, name))
+        if end is None or np.iscomplexobj(end) or np.iscomplexobj(base):
+            continue
+        if not hasattr(a, "base"):
+            require_fits(end, target, name)
+        elif base is not None:
+            with np.errstate(all="ignore"):
+                power = np.float_power(np.trunc(base), np.trunc(end))
+            require_fits(np.asarray(power), target, f"base ** {name}")
+
+
+@op(creates=True, check=_check_ends)
 def linspace(start: Scalar, stop: Scalar, num: int, dtype: DTypeLike | None = None) -> Array:
     """``num`` evenly spaced values from ``start`` to ``stop``, inclusive. Float32 by default.
 
@@ -122,7 +141,7 @@ def linspace(start: Scalar, stop: Scalar, num: int, dtype: DTypeLike | None = No
     return spaced(first, last, as_int(num, "num", 0)).astype(target)
 
 
-@op
+@op(check=_check_ends)
 def logspace(
     start: Scalar, stop: Scalar, num: int, base: Scalar = 10.0, dtype: DTypeLike | None = None
 ) -> Array:
