@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -28,8 +29,13 @@ def first_true(mask: Array, size: int) -> tuple[Array, Array]:
 def _coordinates(x: Array, argument: str, as_tuple: bool, size: int | None) -> Any:
     dtype = dtypes.available(dtypes.int64)
     if size is None:
-        found = np.argwhere(known(x, argument) != 0).astype(dtype)
-        return tuple(map(jnp.asarray, found.T)) if as_tuple else jnp.asarray(found)
+        # np.nonzero is several times slower than this, and jnp.asarray compiles for each count.
+        flat = np.flatnonzero(known(x, argument) != 0).astype(dtype)
+        found = np.empty((len(flat), x.ndim), dtype)
+        for axis in reversed(range(x.ndim)):
+            rest = flat // max(x.shape[axis], 1) if axis else 0
+            found[:, axis], flat = flat - rest * x.shape[axis], rest
+        return tuple(map(jax.device_put, found.T)) if as_tuple else jax.device_put(found)
     positions, count = first_true(x != 0, size)
     columns = jnp.unravel_index(positions, [max(n, 1) for n in x.shape])
     if as_tuple:

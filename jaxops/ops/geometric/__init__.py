@@ -1,0 +1,1 @@
+"""Ops on graphs: message passing, and sampling and renumbering neighbours."""
