@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxops import dtypes
 from jaxops.core.checks import require, require_choice, require_integer, require_shape
 from jaxops.core.definition import Arguments, Faults
-from jaxops.core.indices import in_range, poison, require_in_range
+from jaxops.core.indices import in_range, require_in_range
 from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.ops.linalg.matrices import (
     adjoint,
@@ -23,15 +23,16 @@ from jaxops.ops.linalg.matrices import (
     linalg_op,
     per_matrix,
     product,
-    refusing_nan,
     rounded,
 )
 
 
-@linalg_op(
-    aliases=["cholesky"],
-    verify=refusing_nan("x must be positive definite, received a matrix that is not"),
-)
+def _verify_definite(a: Arguments, factor: Array) -> Faults:
+    message = "x must be positive definite, received a matrix that is not"
+    return {message: jnp.isnan(diagonal(factor)).any(-1) & is_finite(a.x)}
+
+
+@linalg_op(aliases=["cholesky"], verify=_verify_definite)
 def cholesky(x: Array, upper: bool = False) -> Array:
     """The lower triangular ``l`` with ``x = l @ l.H``, or ``l.H`` if ``upper``.
 
@@ -156,8 +157,8 @@ def lu_unpack(
     if unpack_pivots:
         order, valid = row_order(y, "y", packed)
         require_shape(y, "y", (*x.shape[:-2], y.shape[-1]), "the batch sizes of x")
-        ones = (jnp.arange(x.shape[-2])[:, None] == order[..., None, :]).astype(inexact_dtype(x))
-        permutation = poison(ones, per_matrix(valid))
+        ones = jnp.arange(x.shape[-2])[:, None] == order[..., None, :]
+        permutation = jnp.where(per_matrix(valid), ones, jnp.nan).astype(inexact_dtype(x))
     return permutation, lower, upper
 
 

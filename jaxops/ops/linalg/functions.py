@@ -8,7 +8,6 @@ from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core.checks import as_int
-from jaxops.core.definition import Arguments, Faults
 from jaxops.core.indices import poison
 from jaxops.core.promotion import floatwise, result_dtype
 from jaxops.ops.linalg.matrices import (
@@ -20,10 +19,9 @@ from jaxops.ops.linalg.matrices import (
     linalg_op,
     per_matrix,
     product,
-    refusing_nan,
     rounded,
 )
-from jaxops.ops.linalg.solvers import SINGULAR, invert
+from jaxops.ops.linalg.solvers import invert, verify_inverse
 from jaxops.ops.linalg.spectra import singular_system
 
 
@@ -78,13 +76,7 @@ def slogdet(x: Array) -> Array:
     return rounded(jnp.stack(jnp.linalg.slogdet(as_matrices(x, square=True))), x)
 
 
-def _verify_power(a: Arguments, result: Array) -> Faults:
-    if as_int(a.n, "n") >= 0:
-        return {}
-    return refusing_nan(SINGULAR)(a, result)
-
-
-@linalg_op(method=True, verify=_verify_power)
+@linalg_op(method=True, verify=lambda a, y: verify_inverse(a, y) if as_int(a.n, "n") < 0 else {})
 def matrix_power(x: Array, n: int) -> Array:
     """The product of ``n`` copies of each square matrix, or of ``-n`` copies of its inverse.
 

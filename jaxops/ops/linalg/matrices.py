@@ -1,7 +1,6 @@
 """What the ops on batches of matrices share."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,7 +10,6 @@ from jax import Array
 from jaxops import dtypes
 from jaxops.core import op
 from jaxops.core.checks import require
-from jaxops.core.definition import Arguments, Faults
 from jaxops.core.promotion import inexact_dtype, matmul_precision, widen
 from jaxops.dtypes import DType
 
@@ -95,12 +93,3 @@ def _hermitian_from_jvp(
 ) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
     return hermitian_from(x, upper), (dx + adjoint(dx)) / 2
-
-
-def refusing_nan(message: str) -> Callable[[Arguments, Array], Faults]:
-    """A ``verify`` for an op that turns each matrix of ``x`` that it cannot take into NaN."""
-
-    def verify(a: Arguments, result: Array) -> Faults:
-        return {message: jnp.isnan(result[..., :1, :1]).any(MATRIX_AXES) & is_finite(a.x)}
-
-    return verify

@@ -20,11 +20,8 @@ from jaxops.ops.linalg.matrices import (
     linalg_op,
     per_matrix,
     product,
-    refusing_nan,
     rounded,
 )
-
-SINGULAR = "x must be invertible, received a singular matrix"
 
 
 def _has_no_zero_pivot(factor: Array) -> Array:
@@ -97,12 +94,23 @@ def _as_system(**operands: Array) -> tuple[Array, Array]:
     return a, b
 
 
+def _singular(x: Array, result: Array) -> Faults:
+    """Overflow and NaN in the input also give NaN, so only then is ``x`` factorised again."""
+    none = jnp.zeros(x.shape[:-2], bool)
+    flags = lax.cond(jnp.isnan(result).any(), lambda: ~is_invertible(x), lambda: none)
+    return {"x must be invertible, received a singular matrix": flags}
+
+
+def verify_inverse(a: Arguments, result: Array) -> Faults:
+    return _singular(as_matrices(a.x), result[..., :1, :1])
+
+
 def _zero_on_diagonal(argument: str, factor: Array) -> Faults:
     message = f"{argument} must have no zero on its diagonal, received a singular matrix"
     return {message: ~_has_no_zero_pivot(factor)}
 
 
-@linalg_op(aliases=["inverse"], verify=refusing_nan(SINGULAR))
+@linalg_op(aliases=["inverse"], verify=verify_inverse)
 def inv(x: Array) -> Array:
     """The inverse of each square matrix.
 
@@ -112,9 +120,13 @@ def inv(x: Array) -> Array:
     return rounded(invert(as_matrices(x, square=True)), x)
 
 
+def _coefficients(x: Array, y: Array, left: bool) -> Array:
+    matrices = as_matrices(x, "x", inexact_dtype(x, y), square=True)
+    return matrices if left else matrices.mT
+
+
 def _verify_solution(a: Arguments, solution: Array) -> Faults:
-    is_clean = jnp.isfinite(a.x).all() & jnp.isfinite(a.y).all()
-    return {SINGULAR: jnp.isnan(solution).any() & is_clean}
+    return _singular(_coefficients(a.x, a.y, a.left), solution)
 
 
 @linalg_op(method=True, verify=_verify_solution)
@@ -126,9 +138,7 @@ def solve(x: Array, y: Array, left: bool = True) -> Array:
     >>> jaxops.linalg.solve(jnp.array([[2.0, 1.0], [1.0, 1.0]]), jnp.array([4.0, 3.0])).tolist()
     [1.0, 2.0]
     """
-    a = as_matrices(x, "x", inexact_dtype(x, y), square=True)
-    a = a if left else a.mT
-    b = widen(y, inexact_dtype(x, y))
+    a, b = _coefficients(x, y, left), widen(y, inexact_dtype(x, y))
     b = b if left or b.ndim < 2 else b.mT
     holds_vectors = b.ndim == 1 or (left and b.shape == a.shape[:-1])
     solution = solve_matrices(*_as_system(x=a, y=b[..., None] if holds_vectors else b))
@@ -169,7 +179,7 @@ def cholesky_solve(x: Array, y: Array, upper: bool = False) -> Array:
     return rounded(triangular_solution(factor.conj(), b, lower=True, transpose=True), x, y)
 
 
-@linalg_op(method=True, verify=refusing_nan(SINGULAR))
+@linalg_op(method=True, verify=verify_inverse)
 def cholesky_inverse(x: Array, upper: bool = False) -> Array:
     """The inverse of ``x @ x.H``, or of ``x.H @ x`` if ``upper``, without forming that product.
 
