@@ -80,6 +80,7 @@ def test_a_pass_reports_its_resolution():
         lambda x: 1 + 1e-20 * jnp.sin(x),
         lambda x: (jnp.cos(x), 1e18 + jnp.sin(x)),
         lambda x: x * jo.rand([20]),
+        lambda x: lax.stop_gradient(jnp.sin(1e18 * x)),
         lambda x: jnp.log(-x),
     ],
 )

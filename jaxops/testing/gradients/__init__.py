@@ -30,7 +30,7 @@ from jaxops.testing.gradients.subject import RESOLVED, Subject, typical
 def _search_all(subject: Subject, x: Vector) -> list[tuple[Leaf, Outcome]]:
     outcomes = []
     for leaf in subject.problem.inputs:
-        if leaf.size:
+        if subject.live_inputs[leaf.span].any():
             result = search(subject, x, leaf, expects_ties=x is subject.problem.point)
             if isinstance(result, Finding):
                 raise diagnose(subject, result)
@@ -63,7 +63,7 @@ def _count_unresolved(subject: Subject, x: Vector, leaf: Leaf, outcome: Outcome)
         sources, targets = (outputs, inputs) if subject.mode == "rev" else (inputs, outputs)
         return np.nan_to_num(engine.derive(x, gain * seed * sources)[targets] / gain)
 
-    if not (unresolved.any() and through(unresolved, x, subject.precise).any()):
+    if not (outcome.is_blurred.any() or through(unresolved, x, subject.precise).any()):
         return 0
     for output in subject.problem.outputs:
         block = np.zeros_like(unresolved)
@@ -71,12 +71,12 @@ def _count_unresolved(subject: Subject, x: Vector, leaf: Leaf, outcome: Outcome)
         unseen = through(block & unresolved, x, subject.precise)
         nearby, gain = next(subject.jittered(x, 1))
         jitter = through(block & unresolved, nearby, subject.own, gain) - unseen
-        # A gradient that is zero but for rounding has nothing to resolve.
-        if np.abs(unseen).sum() <= 8 * np.abs(jitter).sum():
-            continue
-        missed = int((block & unresolved).sum())
+        # A gradient that is zero but for rounding needs only a narrow bar to confirm it.
+        is_zero = np.abs(unseen).sum() <= 8 * np.abs(jitter).sum()
+        missed = int((block & (outcome.is_blurred if is_zero else unresolved)).sum())
         seen = through(block & ~unresolved, x, subject.precise)
-        if 2 * missed > block.sum() and np.abs(unseen).sum() > 0.1 * np.abs(seen).sum():
+        matters = is_zero or np.abs(unseen).sum() > 0.1 * np.abs(seen).sum()
+        if matters and 2 * missed > block.sum():
             raise InconclusiveError(
                 f"inconclusive: differences cannot resolve the slope of {output.name} in "
                 f"{leaf.name} for {missed} of {block.sum()} elements. fn may be too rough, "

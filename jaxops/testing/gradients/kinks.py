@@ -12,8 +12,8 @@ import numpy as np
 from jaxops.testing.gradients.differences import attempt
 from jaxops.testing.gradients.findings import Finding
 from jaxops.testing.gradients.problem import Vector
-from jaxops.testing.gradients.search import measure_entry
 from jaxops.testing.gradients.subject import Direction, Subject, typical
+from jaxops.testing.gradients.trial import measure_entry
 
 _MAX_SAMPLES = 256
 _MAX_WATCHED = 256
