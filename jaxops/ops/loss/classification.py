@@ -19,7 +19,7 @@ from jaxops.core.definition import Arguments
 from jaxops.core.indices import poison
 from jaxops.ops.activation import log_normalised, normalised_exp
 from jaxops.ops.dropout import check_rate
-from jaxops.ops.loss.common import real_operands, reduce_loss, weighted
+from jaxops.ops.loss.common import log_normaliser, real_operands, reduce_loss, weighted
 from jaxops.ops.loss.labels import Targets, check_ids, class_axis
 
 
@@ -44,17 +44,15 @@ def label_smooth(label: Array, prior_dist: Array | None = None, epsilon: Scalar 
     return _smoothed(y, as_scalar(epsilon, "epsilon", y.dtype), prior).astype(dtype)
 
 
-def _log_probabilities(scores: Array, axis: int, use_softmax: bool) -> Array:
-    if use_softmax:
-        return log_normalised(scores, (axis,))
+def _log_of_probabilities(p: Array) -> Array:
     # The inner select keeps a class of probability 0 from making other gradients NaN.
-    return jnp.where(scores == 0, -jnp.inf, jnp.log(jnp.where(scores == 0, 1, scores)))
+    return jnp.where(p == 0, -jnp.inf, jnp.log(jnp.where(p == 0, 1, p)))
 
 
 def soft_losses(scores: Array, target: Array, axis: int, use_softmax: bool = True) -> Array:
     """The cross-entropy with a distribution, keeping the class axis."""
     require_shape(target, "label", scores.shape, "that of the scores, for soft labels")
-    log_p = _log_probabilities(scores, axis, use_softmax)
+    log_p = log_normalised(scores, (axis,)) if use_softmax else _log_of_probabilities(scores)
     return -weighted(target.astype(scores.dtype), log_p).sum(axis, keepdims=True)
 
 
@@ -62,11 +60,13 @@ def hard_losses(
     scores: Array, targets: Targets, use_softmax: bool = True, smoothing: float = 0.0
 ) -> Array:
     """The cross-entropy with class ids, keeping the class axis."""
+    own = targets.pick(scores)
     # An ignored sample may hold anything, even NaN.
-    log_p = _log_probabilities(jnp.where(targets.counted, scores, 1), targets.axis, use_softmax)
-    losses = -targets.pick(log_p)
+    own, scores = (jnp.where(targets.counted, x, 1) for x in (own, scores))
+    log_p = log_normaliser(scores, targets.axis) if use_softmax else _log_of_probabilities
+    losses = 0 - log_p(own)
     if smoothing:
-        losses = _smoothed(losses, smoothing, -log_p.mean(targets.axis, keepdims=True))
+        losses = _smoothed(losses, smoothing, -log_p(scores).mean(targets.axis, keepdims=True))
     return poison(jnp.where(targets.counted, losses, 0), targets.valid)
 
 

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxops.core.checks import require, require_broadcastable, require_choice, require_real
 from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.core.staging import concrete
 from jaxops.dtypes import DType
+from jaxops.ops.activation import log_sigmoid
+from jaxops.ops.numerics import finite_peak
 
 
 def real_operands(**operands: Array | None) -> tuple[DType, list[Any]]:
@@ -61,14 +62,13 @@ def power(x: Array, exponent: float) -> Array:
     return jnp.where(x == 0, 0, jnp.where(x == 0, 1, x) ** exponent)
 
 
-@jax.custom_jvp
 def logistic_losses(logit: Array) -> tuple[Array, Array]:
-    """The loss if the label is 1, ``-log(sigmoid(logit))``, and the loss if it is 0."""
-    tail = jnp.log1p(jnp.exp(-jnp.abs(logit)))
-    return jnp.maximum(-logit, 0) + tail, jnp.maximum(logit, 0) + tail
+    """The loss if the label is 1, and the loss if it is 0."""
+    return 0 - log_sigmoid(logit), 0 - log_sigmoid(-logit)  # negation would give -0.0
 
 
-@logistic_losses.defjvp
-def _logistic_losses_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
-    (x,), (dx,) = primals, tangents
-    return logistic_losses(x), (-lax.logistic(-x) * dx, lax.logistic(x) * dx)
+def log_normaliser(scores: Array, axis: int) -> Callable[[Array], Array]:
+    """Turns some of the scores into their log-softmax, without storing that of them all."""
+    peak = finite_peak(scores, (axis,))
+    log_total = jnp.log(jnp.exp(scores - peak).sum(axis, keepdims=True))
+    return lambda some: (some - peak) - log_total

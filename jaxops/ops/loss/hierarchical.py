@@ -99,7 +99,8 @@ def hsigmoid_loss(
             require_shape(label, "label", [batch, 1], "one class id for each sample")
         require(nodes >= classes - 1, "weight", f"have {classes - 1} rows, one per node", nodes)
         path, turns, on_path, valid = _default_paths(label, classes)
-    logits = (weight[path] * x[:, None]).sum(-1) + (0 if bias is None else bias.ravel()[path])
+    logits = wide_matmul(weight[path], x[..., None], x.dtype)[..., 0]
+    logits = logits if bias is None else logits + bias.ravel()[path]
     losses = jnp.where(turns, *logistic_losses(jnp.where(on_path, logits, 0)))
     return poison(losses.sum(1, keepdims=True), valid).astype(dtype)
 

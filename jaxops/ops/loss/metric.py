@@ -1,5 +1,6 @@
 """Losses on the distances and angles between embeddings."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,11 +12,11 @@ from jaxops.core.checks import as_scalar, require, require_rank, require_shape
 from jaxops.core.definition import Arguments, Op
 from jaxops.core.dispatch import entry_point
 from jaxops.errors import blaming
+from jaxops.ops.linalg.distances import pairwise_distance
 from jaxops.ops.loss.classification import soft_losses
 from jaxops.ops.loss.common import (
     at_least,
     elementwise_operands,
-    power,
     real_operands,
     reduce_loss,
     refuse_values,
@@ -125,11 +126,7 @@ def triplet_margin_loss(
     require_shape(positive, "positive", input.shape, "that of input")
     require_shape(negative, "negative", input.shape, "that of input")
     dtype, (x, y, z) = real_operands(input=input, positive=positive, negative=negative)
-
-    def distance(x: Array, y: Array) -> Array:
-        gap = x - y + as_scalar(epsilon, "epsilon", x.dtype)
-        return power(power(jnp.abs(gap), p).sum(-1), 1 / p)
-
+    distance = functools.partial(pairwise_distance, p=p, epsilon=epsilon)
     return _triplet_hinge(*_distances(distance, x, y, z, swap), margin, reduction).astype(dtype)
 
 

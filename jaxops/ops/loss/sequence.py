@@ -21,8 +21,7 @@ from jaxops.core.definition import Arguments
 from jaxops.core.indices import in_range, poison, require_in_range
 from jaxops.core.promotion import widen
 from jaxops.core.staging import concrete
-from jaxops.ops.activation import log_normalised
-from jaxops.ops.loss.common import reduce_loss, refuse_values
+from jaxops.ops.loss.common import log_normaliser, reduce_loss, refuse_values
 from jaxops.ops.numerics import scale_gradient
 
 
@@ -149,10 +148,12 @@ def ctc_loss(
     )  # fmt: skip
     valid &= ((ids != blank) | (jnp.arange(ids.shape[1]) >= label_lengths[:, None])).all(1)
     running = (jnp.arange(frames)[:, None] < input_lengths)[..., None]
-    scores = poison(jnp.where(running, widen(log_probs, log_probs.dtype), 0), valid[:, None])
-    log_p = log_normalised(scores, (2,))
-    emit = jnp.take_along_axis(log_p, ids[None], 2, mode="promise_in_bounds")
-    losses = _losses(_ctc_forward(log_p[..., blank, None], emit, ids, running), label_lengths)
+    wanted = jnp.pad(ids, ((0, 0), (1, 0)), constant_values=blank)[None]
+    picked = jnp.take_along_axis(log_probs, wanted, 2, mode="promise_in_bounds")
+    # The padding may hold anything, even NaN.
+    picked, scores = (jnp.where(running, widen(x, x.dtype), 0) for x in (picked, log_probs))
+    log_p = poison(log_normaliser(scores, 2)(picked), valid[:, None])
+    losses = _losses(_ctc_forward(log_p[..., :1], log_p[..., 1:], ids, running), label_lengths)
     if zero_infinity:
         losses = jnp.where(losses == jnp.inf, 0, losses)
     if norm_by_times:
