@@ -1,5 +1,9 @@
 """Differentiable ops on JAX, with the names and meanings of PaddlePaddle 3.3."""
 
+from math import e, inf, nan, pi
+
+from jax.numpy import finfo, iinfo, newaxis
+
 from jaxops import ops  # registers the ops, which the modules below publish  # isort: skip
 from jaxops import aliasing, interchange  # publish the functions that need Tensor  # isort: skip
 from jaxops import amp, errors, fft, geometric, jit, linalg, nn, signal, static, testing, vision

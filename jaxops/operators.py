@@ -1,5 +1,6 @@
 """Python's operators and indexing, shared by Tensors and Variables."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from jaxops.core.staging import concrete
 from jaxops.dtypes import DTypeLike
 from jaxops.errors import ArgumentTypeError, OutOfRangeError
 from jaxops.ops import arithmetic, indexing, logic, manipulation, products, unary
+from jaxops.ops.maths.integers import bitwise_left_shift, bitwise_right_shift
 
 _Method = Callable[..., Any]
 
@@ -102,6 +104,8 @@ class Operators(Handle):
     __and__, __rand__ = logic.bitwise_and, _reflected(logic.bitwise_and)
     __or__, __ror__ = logic.bitwise_or, _reflected(logic.bitwise_or)
     __xor__, __rxor__ = logic.bitwise_xor, _reflected(logic.bitwise_xor)
+    __lshift__, __rlshift__ = bitwise_left_shift, _reflected(bitwise_left_shift)
+    __rshift__, __rrshift__ = bitwise_right_shift, _reflected(bitwise_right_shift)
     __neg__, __pos__ = unary.neg, manipulation.clone
     __abs__, __invert__ = unary.abs, logic.bitwise_not
     __lt__, __le__ = logic.less_than, logic.less_equal
@@ -128,6 +132,20 @@ class Operators(Handle):
     def astype(self, dtype: DTypeLike) -> Any:
         return manipulation.cast(self, dtype)
 
+    @property
+    def mT(self) -> Any:  # noqa: N802
+        """The last two axes swapped."""
+        return self.matrix_transpose()
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    def type_as(self, other: Any) -> Any:
+        return self.astype(other.dtype)
+
+    def repeat(self, *times: Any) -> Any:
+        return manipulation.tile(self, *times)
+
     def __getitem__(self, index: Any) -> Any:
         if is_mask(index) and not np.ndim(index):
             return self[None][manipulation.reshape(index, [1])]
@@ -140,3 +158,12 @@ class Operators(Handle):
 
     def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in range(len(self)))
+
+
+_CASTS = dict(
+    bool="bool", byte="uint8", char="int8", short="int16", int="int32", long="int64",
+    half="float16", bfloat16="bfloat16", float="float32", double="float64",
+    cfloat="complex64", cdouble="complex128",
+)  # fmt: skip
+for _name, _dtype in _CASTS.items():  # x.float() and the like
+    setattr(Operators, _name, functools.partialmethod(Operators.astype, _dtype))

@@ -155,6 +155,26 @@ class Tensor(Operators, Box):
         view._join(storage, layout._replace(detached=True))
         return view
 
+    def contiguous(self) -> "Tensor":
+        """The Tensor itself, or a copy if it is a view whose elements are not in order."""
+        layout = self._shared()[1]
+        return self if layout.strides == Layout.dense(layout.shape).strides else self.clone()
+
+    def to(self, *targets: Any, device: Place | str | None = None, dtype: Any = None) -> "Tensor":
+        """The Tensor on another place, in another dtype, or both. Itself if neither differs."""
+        for target in targets:
+            if isinstance(target, Place) or str(target).startswith(("cpu", "gpu", "cuda", "tpu")):
+                device = target
+            else:
+                dtype = target.dtype if isinstance(target, Tensor) else target
+        result = self if dtype is None or dtypes.parse(dtype) == self.dtype else self.astype(dtype)
+        if device is None or as_place(device) == self.place:
+            return result
+        return to_tensor(result, place=device)
+
+    def cpu(self) -> "Tensor":
+        return self.to("cpu")
+
     def numpy(self) -> np.ndarray:
         """A NumPy copy."""
         return np.array(self.array)

@@ -265,3 +265,17 @@ def test_to_static_writes_changed_arguments_back():
 def test_a_write_to_an_argument_under_plain_jit_stays_inside():
     x = jo.to_tensor([1.0])
     assert jax.jit(lambda x: x.add_(1))(x).item() == 2 and x.item() == 1
+
+
+def test_shorthands():
+    values, x = grid()
+    assert [y.dtype for y in (x.half(), x.int(), x.to("bfloat16"), x.type_as(x > 0))] == [
+        f16,
+        np.int32,
+        bf16,
+        bool,
+    ]
+    assert x.cpu() is x.to(jo.CPUPlace(), f32) is x.contiguous() is x and x.element_size() == 4
+    assert_array_equal(x.mT.repeat(1, 2, 1).numpy(), np.tile(values.mT, (1, 2, 1)))
+    x.mT.contiguous().zero_()
+    assert x.any() and jo.finfo("bfloat16").eps == 2**-7 and jo.iinfo(jo.int8).max == 127
