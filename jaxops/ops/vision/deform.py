@@ -8,7 +8,7 @@ from jax import Array
 from jaxops.core import op
 from jaxops.core.checks import as_int, require, require_float, require_rank, require_shape
 from jaxops.core.promotion import matmul_precision, result_dtype, widen
-from jaxops.ops.vision.sampler import Tap, as_rows, linear_taps, read
+from jaxops.ops.vision.sampler import Tap, as_rows, linear_taps, sample
 from jaxops.ops.windows import Padding, Sizes, Window, parse_window, require_fit
 
 
@@ -30,7 +30,7 @@ def _columns(window: Window, x: Array, offset: Array, mask: Array) -> Array:
     images = jnp.arange(n * groups, dtype=np.int32).reshape(n, 1, 1, 1, groups)
     taps = linear_taps(images, positions, lengths, repeat_edge=False)
     rows = as_rows(x.reshape(n * groups, channels // groups, *lengths))
-    samples = read(rows, [Tap(row, weight * scales) for row, weight in taps])
+    samples = sample(rows, [Tap(row, weight * scales) for row, weight in taps])
     return samples.reshape(n, *counts, window.n_taps, channels)
 
 
@@ -79,8 +79,8 @@ def deform_conv2d(
     if x.size and y.size:
         operands = (x, offset, jnp.ones(points, dtype) if mask is None else mask)
         # Sampling again is cheaper than keeping four corners of every tap for the gradient.
-        sample = jax.checkpoint(_columns, static_argnums=0)
-        columns = sample(window, *(widen(operand, dtype) for operand in operands))
+        gather = jax.checkpoint(_columns, static_argnums=0)
+        columns = gather(window, *(widen(operand, dtype) for operand in operands))
         y = jnp.einsum(
             "nhwtgc,gfct->ngfhw",
             columns.reshape(*columns.shape[:4], groups, -1),

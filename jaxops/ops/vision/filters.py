@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 Table: TypeAlias = np.ndarray[Any, Any]
 
-_MAX_UNROLLED_TAPS = 16
+_MAX_UNROLLED_TAPS, _TAPS_PER_STEP = 32, 8
 # Past this length, Paddle's float32 positions would be off by a visible part of a pixel.
 _MAX_FLOAT32_LENGTH = 2**16
 
@@ -38,12 +38,17 @@ class Filter:
     def transposed(self) -> "Filter":
         return Filter(self.inputs, self.outputs, self.weights, self.new_length, self.length)
 
-    def _taps(self) -> tuple[Table, Table]:
-        """Inputs and weights as ``[taps, new_length]``. An unused tap has weight 0."""
+    @property
+    def n_taps(self) -> int:
+        """The most inputs that one output mixes."""
+        return int(np.bincount(self.outputs).max())
+
+    def _taps(self, count: int) -> tuple[Table, Table]:
+        """Inputs and weights as ``[count, new_length]``. An unused tap has weight 0."""
         order = np.argsort(self.outputs, kind="stable")
         outputs = self.outputs[order]
         tap = np.arange(len(outputs)) - np.searchsorted(outputs, outputs)
-        shape = (tap.max() + 1, self.new_length)
+        shape = (count, self.new_length)
         inputs, weights = np.zeros(shape, np.int32), np.zeros(shape)
         inputs[tap, outputs], weights[tap, outputs] = self.inputs[order], self.weights[order]
         return inputs, weights
@@ -51,20 +56,29 @@ class Filter:
     def apply(self, x: Array, axis: int) -> Array:
         """A sum of gathers. A dense product is slower, and spreads one NaN over a whole line."""
 
-        def term(inputs: Table, weights: Table) -> Array:
+        def term(inputs: Any, weights: Any) -> Array:
             values = x.at[(slice(None),) * axis + (inputs,)].get(
                 mode="promise_in_bounds", wrap_negative_indices=False
             )
-            if (weights == 1).all():
+            is_known = isinstance(weights, np.ndarray)
+            if is_known and (weights == 1).all():
                 return values
-            weights = weights.reshape(weights.shape + (1,) * (x.ndim - axis - 1))
-            products = values * weights.astype(jnp.finfo(x.dtype).dtype)
-            return products if weights.all() else jnp.where(weights != 0, products, 0)
+            weights = weights.astype(x.dtype).reshape(-1, *[1] * (x.ndim - axis - 1))
+            products = values * weights
+            return products if is_known and weights.all() else jnp.where(weights != 0, products, 0)
 
-        inputs, weights = self._taps()
-        if len(inputs) > _MAX_UNROLLED_TAPS:
-            return term(inputs, weights).sum(axis)
-        return functools.reduce(jnp.add, map(term, inputs, weights))
+        def total(inputs: Any, weights: Any) -> Array:
+            return functools.reduce(jnp.add, map(term, inputs, weights))
+
+        if self.n_taps <= _MAX_UNROLLED_TAPS:
+            return total(*self._taps(self.n_taps))
+        count = -(-self.n_taps // _TAPS_PER_STEP) * _TAPS_PER_STEP
+        inputs, weights = (
+            t.reshape(-1, _TAPS_PER_STEP, self.new_length) for t in self._taps(count)
+        )
+        zeros = jnp.zeros_like(x, shape=(*x.shape[:axis], self.new_length, *x.shape[axis + 1 :]))
+        steps = inputs, weights.astype(x.dtype)
+        return lax.scan(lambda sums, step: (sums + total(*step), None), zeros, steps)[0]
 
 
 def _cubic(distance: Table, a: float) -> Table:
@@ -101,25 +115,32 @@ class Axis:
         is_short = max(self.length, self.new_length) <= _MAX_FLOAT32_LENGTH
         return np.float32(step) if is_short else np.float64(step)
 
-    def _positions(self, centred: bool, in_float64: bool) -> Table:
-        """Where each output lies among the inputs, as a column."""
-        counts = np.arange(self.new_length, dtype=self.step.dtype)[:, None]
+    def _rounded(self, values: Table) -> Table:
+        return values.astype(self.step.dtype).astype(np.float64)
+
+    def _positions(self, centred: bool, roundings: int = 0) -> Table:
+        """Where each output lies among the inputs, as a column.
+
+        ``roundings`` says how many of the last two operations round to the dtype of the step.
+        """
+        counts = np.arange(self.new_length, dtype=np.float64)[:, None]
         if self.align_corners or not centred:
-            return (counts * self.step).astype(np.float64)
-        counts = counts.astype(np.float64) if in_float64 else counts
-        return ((counts + 0.5) * self.step - 0.5).astype(np.float64)
+            return self._rounded(counts * self.step)
+        centres = (counts + 0.5) * self.step
+        positions = (self._rounded(centres) if roundings == 2 else centres) - 0.5
+        return self._rounded(positions) if roundings else positions
 
     def nearest(self) -> Filter:
-        inputs = np.floor(self._positions(centred=False, in_float64=False))
+        inputs = np.floor(self._positions(centred=False))
         return Filter.of(inputs, np.ones(inputs.shape), self.length)
 
-    def linear(self, centred: bool, in_float64: bool) -> Filter:
-        positions = self._positions(centred, in_float64)
+    def linear(self, centred: bool, roundings: int) -> Filter:
+        positions = self._positions(centred, roundings)
         inputs = np.floor(positions) + np.arange(2)
         return Filter.of(inputs, _triangle(inputs - positions), self.length)
 
     def cubic(self) -> Filter:
-        positions = self._positions(centred=True, in_float64=True)
+        positions = self._positions(centred=True)
         inputs = np.floor(positions) + np.arange(-1, 3)
         return Filter.of(inputs, _cubic(inputs - positions, -0.75), self.length)
 

@@ -9,7 +9,7 @@ from jax import Array
 from jaxops.core import nn_op
 from jaxops.core.checks import as_ints, require, require_choice, require_rank, require_real
 from jaxops.core.promotion import inexact_dtype, widen
-from jaxops.ops.vision.sampler import as_rows, linear_taps, nearest_taps, read
+from jaxops.ops.vision.sampler import as_rows, linear_taps, nearest_taps, sample
 
 
 def _reflect(position: Array, low: float, high: float) -> Array:
@@ -63,7 +63,7 @@ def grid_sample(
         lengths,
         repeat_edge=padding_mode != "zeros",
     )
-    return jnp.moveaxis(read(as_rows(widen(x, dtype)), taps), -1, 1).astype(dtype)
+    return jnp.moveaxis(sample(as_rows(widen(x, dtype)), taps), -1, 1).astype(dtype)
 
 
 @nn_op

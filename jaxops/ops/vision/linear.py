@@ -8,9 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+
+from jaxops import dtypes
 
 Map: TypeAlias = Callable[..., Array]
 
@@ -20,9 +23,9 @@ _linear_p = Primitive("jaxops_linear_map")
 def linear_map(forward: Map, backward: Map, x: Array, *fixed: Array) -> Array:
     """``forward(x, *fixed)``, whose transpose in ``x`` is ``backward(y, *fixed)``.
 
-    ``fixed`` gets no gradient. Neither function may close over a traced value.
+    JAX finds the derivatives in ``fixed`` itself. Neither function may close over a traced value.
     """
-    operands = [x, *map(lax.stop_gradient, fixed)]
+    operands = [x, *fixed]
     # Under shard_map all operands must vary alike, so that a shared one gets a summed gradient.
     varying = [jax.typeof(operand).manual_axis_type.varying for operand in operands]
     missing = [tuple(frozenset().union(*varying) - own) for own in varying]
@@ -43,8 +46,20 @@ def _abstract(*operands: Any, **maps: Map) -> Any:
 
 
 def _jvp(primals: Sequence[Array], tangents: Sequence[Any], **maps: Map) -> tuple[Array, Array]:
-    tangent = ad.instantiate_zeros(tangents[0])
-    return _linear_p.bind(*primals, **maps), _linear_p.bind(tangent, *primals[1:], **maps)
+    moves = {
+        i: tangent
+        for i, tangent in enumerate(tangents)
+        if type(tangent) is not ad.Zero and dtypes.is_inexact(primals[i].dtype)
+    }
+
+    def moved(values: dict[int, Array]) -> Array:
+        return _run(*(values.get(i, primal) for i, primal in enumerate(primals)), **maps)
+
+    y = _linear_p.bind(*primals, **maps)
+    terms = [_linear_p.bind(moves.pop(0), *primals[1:], **maps)] if 0 in moves else []
+    if moves:
+        terms.append(jax.jvp(moved, [{i: primals[i] for i in moves}], [moves])[1])
+    return y, functools.reduce(jnp.add, terms) if terms else jnp.zeros_like(y)
 
 
 def _transpose(cotangent: Any, _: Any, *fixed: Array, forward: Map, backward: Map) -> list[Any]:

@@ -22,6 +22,7 @@ from jaxops.core.checks import (
 from jaxops.core.definition import Arguments
 from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.core.staging import known
+from jaxops.ops.nonzero import lacks_size
 from jaxops.ops.vision.boxes import centre_and_size, decode, require_boxes
 from jaxops.ops.vision.ragged import join, require_counts
 from jaxops.ops.vision.sampler import pixels
@@ -50,18 +51,18 @@ def _proposals(
         centres, sizes = centre_and_size(boxes, inclusive)
         is_candidate = ((sizes >= max(min_size, 1)) & (centres <= extent)).all(1)
         if threshold > 0:
-            limit = jnp.full_like(best, threshold, shape=())
-            kept, count = suppress(boxes, is_candidate, limit, after, eta=eta, inclusive=inclusive)
+            bar = jnp.full_like(best, threshold, shape=())
+            kept, count = suppress(boxes, is_candidate, bar, after, eta=eta, inclusive=inclusive)
         else:
             (kept,) = jnp.nonzero(is_candidate, size=before, fill_value=before)
             count = is_candidate.sum(dtype=np.int32)
-        found = (pixels(x, kept).astype(dtype) for x in (boxes, best[:, None]))
-        return next(found), next(found), jnp.maximum(count, 1)
+        boxes, best = (pixels(x, kept).astype(dtype) for x in (boxes, best[:, None]))
+        return boxes, best, jnp.maximum(count, 1)
 
     return jax.vmap(propose)(*(widen(x, dtype) for x in (scores, deltas, img_size)))
 
 
-@op(namespace="vision.ops", differentiable=False, dynamic=lambda call: call.size is None)
+@op(namespace="vision.ops", differentiable=False, dynamic=lacks_size)
 def generate_proposals(
     scores: Array,
     bbox_deltas: Array,
@@ -124,7 +125,7 @@ def _check_counts(call: Arguments) -> None:
 @op(
     namespace="vision.ops",
     differentiable=False,
-    dynamic=lambda call: call.size is None,
+    dynamic=lacks_size,
     check=_check_counts,
 )
 def distribute_fpn_proposals(

@@ -12,9 +12,10 @@ from jaxops.core.staging import concrete, known
 
 
 def locate(counts: Array, positions: Array) -> tuple[Array, Array]:
-    """The group that holds each position, and its place there. Past the end it is the count."""
+    """The group that holds each position, or ``len(counts)``, and the place within it."""
     ends = jnp.cumsum(counts, dtype=np.int32)
-    group = jnp.searchsorted(ends, positions, side="right").astype(np.int32)
+    method = "compare_all" if len(counts) <= 64 else "scan"  # the first compiles faster
+    group = jnp.searchsorted(ends, positions, side="right", method=method).astype(np.int32)
     return group, positions - jnp.pad(ends, (1, 0))[group]
 
 

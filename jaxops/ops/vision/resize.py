@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core import nn_op
@@ -24,6 +25,8 @@ _RANKS = {
     "bicubic": (4,),
     "trilinear": (5,),
 }
+# How often Paddle rounds a position to float32 on each axis. Float64 results show the difference.
+_ROUNDINGS = {"linear": (0,), "bilinear": (1, 2), "trilinear": (2, 2, 2)}
 
 
 def _spatial_axes(x: Array, data_format: str | None) -> range:
@@ -56,19 +59,31 @@ def _scales(scale_factor: Any, lengths: Sequence[int]) -> tuple[float, ...]:
     return scales
 
 
-def _filter(axis: Axis, mode: str, align_mode: int, antialias: bool) -> Filter:
+def _filter(axis: Axis, number: int, mode: str, align_mode: int, antialias: bool) -> Filter:
     if antialias:
         return axis.antialiased(mode == "bicubic")
-    if mode.endswith("linear"):
-        return axis.linear(centred=align_mode == 0, in_float64=mode == "linear")
+    if mode in _ROUNDINGS:
+        return axis.linear(align_mode == 0, _ROUNDINGS[mode][number])
     return {"nearest": axis.nearest, "area": axis.area, "bicubic": axis.cubic}[mode]()
+
+
+def _stored(x: Array) -> Array:
+    """``x``, computed once. XLA's CPU backend would compute it again for each tap that reads it.
+
+    In JAX 0.10 it fuses through a barrier, but not out of a branch that it cannot foresee.
+    """
+
+    def branch(x: Array) -> Array:
+        return lax.cond(lax.optimization_barrier(np.True_), lambda x: x, jnp.zeros_like, x)
+
+    return lax.platform_dependent(x, cpu=branch, default=lax.optimization_barrier)
 
 
 def _apply(filters: dict[int, Filter], x: Array) -> Array:
     # A gather along an inner axis is the dearest, so it comes when the array is at its smallest.
     shrinking = sorted(axis for axis, f in filters.items() if f.new_length < f.length)
-    for axis in shrinking + sorted(filters.keys() - shrinking, reverse=True):
-        x = filters[axis].apply(x, axis)
+    for done, axis in enumerate(shrinking + sorted(filters.keys() - shrinking, reverse=True)):
+        x = filters[axis].apply(_stored(x) if done and filters[axis].n_taps > 2 else x, axis)
     return x
 
 
@@ -134,7 +149,9 @@ def interpolate(
     else:
         sizes = _sizes(size, lengths)
     filters = {
-        axis: _filter(Axis(n, new, scale, align_corners), mode, align_mode, antialias)
+        axis: _filter(
+            Axis(n, new, scale, align_corners), axis - axes[0], mode, align_mode, antialias
+        )
         for axis, n, new, scale in zip(axes, lengths, sizes, scales, strict=True)
         if n != new or (scale not in (None, 1) and sizes != lengths)
     }

@@ -75,6 +75,11 @@ def _crossed(down: Array, across: Array) -> tuple[Array, Array]:
     return down[:, :, None], across[:, None, :]
 
 
+def _unfused(product: Array) -> Array:
+    """Keep a product from merging with an addition, whose one rounding could move a bin's edge."""
+    return jnp.where(product != product, 0, product)
+
+
 def _align_taps(
     lengths: tuple[int, ...], bins: tuple[int, ...], dtype: Any,
     down: Array, across: Array, image: Array, start: Array, bin_size: Array, samples: Array,
@@ -85,7 +90,7 @@ def _align_taps(
         # A bin that spans many pixels begins at its last sample before the image.
         before = jnp.floor(((-2 - origin) / size - bin_) * count)
         sample = step[:, None] + jnp.where(size > 1, jnp.clip(before, 0, count), 0)
-        point = origin + size * (bin_ + true_divide(sample + 0.5, count))
+        point = origin + _unfused(size * (bin_ + true_divide(sample + 0.5, count)))
         is_read = (sample < samples[:, axis, None]) & (point >= -1) & (point <= lengths[axis])
         return jnp.where(is_read, point, np.inf)
 
@@ -167,11 +172,6 @@ def _whole_pixels(
 
 def _round(x: Array) -> Array:
     return lax.round(x, lax.RoundingMethod.AWAY_FROM_ZERO)
-
-
-def _unfused(product: Array) -> Array:
-    """Keep a product from merging with an addition, whose one rounding could move a bin's edge."""
-    return jnp.where(product != product, 0, product)
 
 
 @_roi_op

@@ -5,9 +5,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from jaxops.ops.vision.linear import linear_map
 
 NO_ROW = np.iinfo(np.int32).max
 """The row of a pixel outside its image. It reads as a fill value, and writes to it are dropped."""
@@ -88,3 +91,17 @@ def write(rows: Array, taps: Sequence[Tap], values: Array) -> Array:
         shares = values * weight[..., None]
         rows = rows.at[row].add(shares, mode="drop", wrap_negative_indices=False)
     return rows
+
+
+def sample(rows: Array, taps: Sequence[Tap]) -> Array:
+    """``read``, with a gradient that adds into one table. JAX's would fill one for each tap."""
+    shape, (arrays, structure) = rows.shape, jax.tree.flatten(taps)
+
+    def forward(rows: Array, *arrays: Array) -> Array:
+        return read(rows, jax.tree.unflatten(structure, arrays))
+
+    def backward(values: Array, *arrays: Array) -> Array:
+        zeros = jnp.zeros_like(values, shape=shape)
+        return write(zeros, jax.tree.unflatten(structure, arrays), values)
+
+    return linear_map(forward, backward, rows, *arrays)

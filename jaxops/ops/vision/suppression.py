@@ -14,6 +14,7 @@ from jaxops.core import Scalar, op
 from jaxops.core.checks import as_int, as_ints, as_scalar, require, require_real, require_shape
 from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.core.staging import known
+from jaxops.ops.nonzero import lacks_size
 from jaxops.ops.vision.boxes import overlap, require_boxes
 from jaxops.ops.vision.ragged import join
 
@@ -76,7 +77,7 @@ def _nms(
     return order.at[kept].get(mode="fill", fill_value=-1), count
 
 
-@op(namespace="vision.ops", differentiable=False, dynamic=lambda call: call.size is None)
+@op(namespace="vision.ops", differentiable=False, dynamic=lacks_size)
 def nms(
     boxes: Array,
     iou_threshold: Scalar = 0.3,
@@ -180,7 +181,7 @@ def _matrix_nms(
     return rows.astype(dtype), index[..., None], (best > -np.inf).sum(1, dtype=np.int32)
 
 
-@op(namespace="vision.ops", differentiable=False, dynamic=lambda call: call.size is None)
+@op(namespace="vision.ops", differentiable=False, dynamic=lacks_size)
 def matrix_nms(
     bboxes: Array,
     scores: Array,

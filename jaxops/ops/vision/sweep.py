@@ -40,10 +40,7 @@ class Sweep:
         """Update ``start`` by ``visit(total, box, taps)``. A spare step has a box out of range."""
         steps = counts[:, 0] * counts[:, 1]
 
-        def loop(elements: int, start: Array) -> Array:
-            fitting = elements // (math.prod(self.bins) * start.shape[-1])
-            chunk = max(1, min(fitting, max(64, 4 * len(counts))))
-
+        def loop(chunk: int, start: Array) -> Array:
             def advance(i: Array, total: Array) -> Array:
                 box, step = locate(steps, i * chunk + jnp.arange(chunk, dtype=np.int32))
                 own, *theirs = (x.at[box].get(mode="clip") for x in (counts, *others))
@@ -52,10 +49,12 @@ class Sweep:
             chunks = -(-steps.sum(dtype=np.int32) // chunk)
             return lax.fori_loop(np.int32(0), chunks, advance, start)
 
+        step_size, most = math.prod(self.bins) * start.shape[-1], max(64, 4 * len(counts))
+        cpu, default = (min(-(-n // step_size), most) for n in (_CPU_CHUNK, _DEFAULT_CHUNK))
+        if cpu == default:
+            return loop(cpu, start)
         return lax.platform_dependent(
-            start,
-            cpu=functools.partial(loop, _CPU_CHUNK),
-            default=functools.partial(loop, _DEFAULT_CHUNK),
+            start, cpu=functools.partial(loop, cpu), default=functools.partial(loop, default)
         )
 
     def _filled(self, rows: Array, counts: Array, fill: Any, dtype: Any = None) -> Array:
