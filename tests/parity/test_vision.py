@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 
 from tests.parity.oracle import agree
+from tests.samples import integers
 
 f32 = np.float32
 
 
-@pytest.fixture(params=range(2))
-def rng(request):
-    return np.random.default_rng(request.param)
+@pytest.fixture
+def rng():
+    return np.random.default_rng(integers(0, 2**31))
 
 
 def pick(rng, *options):
@@ -87,8 +88,10 @@ def test_deform_conv2d(rng, spread):
 @pytest.mark.parametrize("op", ["roi_align", "roi_pool", "psroi_pool"])
 def test_region_pooling(rng, op):
     bins, dtype = tuple(sizes(rng, 2, 1, 8)), pick(rng, f32, np.float64)
-    x = rng.normal(size=(3, bins[0] * bins[1], 12, 15)).astype(dtype)
-    regions, counts = (boxes(rng, 30, extent=22) - 3).astype(dtype), np.int32([12, 0, 18])
+    x = rng.normal(size=(3, 2 * bins[0] * bins[1], 12, 15)).astype(dtype)
+    # Paddle's gradient of roi_align is wrong for a box under one pixel wide.
+    regions = boxes(rng, 30, extent=20) - [3, 3, 1, 1]
+    regions, counts = np.r_[regions, regions.round()].astype(dtype), np.int32([25, 0, 35])
     options = (pick(rng, -1, 2), pick(rng, False, True)) if op == "roi_align" else ()
     agree(f"vision.ops.{op}", x, regions, counts, bins, pick(rng, 1.0, 0.5), *options)
 
