@@ -167,4 +167,6 @@ def eye(num_rows: int, num_columns: int | None = None, dtype: DTypeLike | None =
     """
     rows = as_int(num_rows, "num_rows", 0)
     columns = rows if num_columns is None else as_int(num_columns, "num_columns", 0)
-    return jnp.eye(rows, columns, dtype=dtypes.requested(dtype))
+    one = jnp.ones((), dtypes.requested(dtype))
+    # On CPU, selecting is five times as fast as converting the mask.
+    return jnp.where(jnp.eye(rows, columns, dtype=bool), one, jnp.zeros_like(one))

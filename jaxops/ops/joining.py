@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxops.core import op
 from jaxops.core.checks import as_axis, as_int, as_ints, as_list, require, require_rank
-from jaxops.ops.manipulation import concat, require_at_least, unbind
+from jaxops.ops.manipulation import concat, has_many_slices, require_at_least, unbind
 
 
 def _parts(x: Sequence[Array]) -> list[Array]:
@@ -75,7 +75,7 @@ def block_diag(inputs: Sequence[Array]) -> Array:
     return concat(bands)
 
 
-@op
+@op(dynamic=has_many_slices)
 def unstack(x: Array, axis: int = 0, num: int | None = None) -> list[Array]:
     """Copies of the slices of ``x`` along ``axis``. ``num``, if given, must be their number.
 

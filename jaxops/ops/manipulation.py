@@ -7,6 +7,7 @@ import functools
 import math
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -27,6 +28,8 @@ from jaxops.core.definition import Arguments
 from jaxops.core.promotion import elementwise, result_dtype
 from jaxops.core.staging import concrete
 from jaxops.dtypes import DTypeLike
+
+_MANY_SLICES = 16
 
 
 def require_at_least(ndim: int, **operands: Array) -> None:
@@ -218,7 +221,18 @@ def chunk(x: Array, chunks: int, axis: int = 0) -> list[Array]:
     return _pieces(x, chunks, axis, "chunks")
 
 
-@op(view=True)
+def has_many_slices(a: Arguments) -> bool:
+    """XLA compiles a kernel for each result, at 20 ms apiece, so such a call runs uncompiled."""
+    shape = np.shape(a.input if hasattr(a, "input") else a.x)
+    return bool(shape) and shape[as_axis(a.axis, len(shape))] > _MANY_SLICES
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _slice_at(x: Array, index: int, axis: int) -> Array:
+    return lax.dynamic_index_in_dim(x, index, axis, keepdims=False)
+
+
+@op(view=True, dynamic=has_many_slices)
 def unbind(input: Array, axis: int = 0) -> list[Array]:
     """The slices of ``input`` along ``axis``, without that axis.
 
@@ -227,6 +241,8 @@ def unbind(input: Array, axis: int = 0) -> list[Array]:
     """
     require_at_least(1, input=input)
     along, xp = as_axis(axis, input.ndim), input.__array_namespace__()
+    if isinstance(input, Array) and not isinstance(input, jax.core.Tracer):
+        return [_slice_at(input, i, along) for i in range(input.shape[along])]
     pieces = xp.split(input, input.shape[along], along) if input.shape[along] else []
     return [piece.squeeze(along) for piece in pieces]
 

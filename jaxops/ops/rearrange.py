@@ -108,8 +108,10 @@ def unflatten(x: Array, axis: int, shape: Sequence[int]) -> Array:
     (2, 3, 4)
     """
     require_at_least(1, x=x)
-    along = as_axis(axis, x.ndim)
-    sizes = resolved_shape([x.shape[along]], as_ints(shape, "shape", -1), "shape", f"axis {along}")
+    along, given = as_axis(axis, x.ndim), as_ints(shape, "shape", -1)
+    if x.size:  # 0 copies the size that x has in that place, as in reshape
+        given = tuple(n or sum(x.shape[i : i + 1]) for i, n in enumerate(given, along))
+    sizes = resolved_shape([x.shape[along]], given, "shape", f"axis {along}")
     return x.reshape([*x.shape[:along], *sizes, *x.shape[along + 1 :]])
 
 

@@ -22,6 +22,7 @@ from jaxops.core.checks import (
 from jaxops.core.promotion import elementwise, inexact_dtype, widen
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.ops.manipulation import reshape, resolved_shape
+from jaxops.ops.maths.circular import cosine, sine
 
 
 def _as_parts(**operands: Array) -> list[Array]:
@@ -49,7 +50,7 @@ def polar(abs: Array, angle: Array) -> Array:
     (2+0j)
     """
     radius, phase = _as_parts(abs=abs, angle=angle)
-    return lax.complex(radius * jnp.cos(phase), radius * jnp.sin(phase))
+    return lax.complex(radius * cosine(phase), radius * sine(phase))
 
 
 @op(namespace="ops")

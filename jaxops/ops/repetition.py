@@ -103,7 +103,7 @@ def combinations(x: Array, r: int = 2, with_replacement: bool = False) -> Array:
     for still_to_choose in reversed(range(count)):
         owners, picks = ragged_ranges(least, len(x) - gap * still_to_choose)
         chosen, least = np.column_stack([chosen[owners], picks.astype(np.int32)]), picks + gap
-    return elementwise(lambda x: jnp.take(x, chosen, mode="clip"), x)
+    return elementwise(lambda x: jnp.take(x, chosen, mode="clip"), x).reshape(chosen.shape)
 
 
 def _along(x: Array, axis: int | None) -> tuple[Array, int]:

@@ -55,3 +55,12 @@ COPYING = {
 @pytest.mark.parametrize("copies", COPYING.values(), ids=COPYING)
 def test_the_gradients_of_copies_add_up_past_256_in_bfloat16(copies):
     assert jax.grad(lambda x: copies(x).astype(f32).sum())(jnp.ones(1, bf16)).item() == 1000
+
+
+def test_many_slices_are_right_and_still_views():
+    values = draw(2, 500, dtype=f32)
+    x = jo.to_tensor(values)
+    assert [column.tolist() for column in x.unstack(-1)] == values.T.tolist()
+    x.unbind(1)[499].zero_()
+    assert x[:, 499].tolist() == [0, 0]
+    assert jax.jit(jax.grad(lambda x: jo.unbind(x)[3]))(values[0, :20]).argmax() == 3

@@ -23,6 +23,7 @@ ROWS = [
     Row(jo.moveaxis, draw(2, 3, 4), [0, -1], [1, 0], ref=np.moveaxis),
     Row(jo.ravel, draw(2, 3), ref=np.ravel),
     Row(jo.unflatten, draw(2, 6), -1, [-1, 2], ref=lambda x, *_: x.reshape(2, 3, 2)),
+    Row(jo.unflatten, draw(2, 4), 1, [0, 1], ref=lambda x, *_: x[..., None]).quick(),
     Row(jo.unfold, draw(6, 2), 0, 3, 2, ref=windows),
     Row(jo.unfold, draw(2, 5), -1, 2, 2, ref=windows).quick(),
     Row(jo.flip, draw(2, 3, 2), [0, -2], ref=np.flip),

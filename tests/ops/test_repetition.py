@@ -24,6 +24,7 @@ ROWS = [
     Row(jo.cartesian_prod, [draw(2), draw(3)], ref=lambda xs: np.array([*itertools.product(*xs)])),
     Row(jo.combinations, draw(5), 3, ref=choices),
     Row(jo.combinations, draw(2), 3, True, ref=choices).quick(),
+    Row(jo.combinations, draw(0), ref=lambda x: np.zeros((0, 2))).quick(),
     Row(jo.ops.repeat_evenly, draw(2, 3), 2, 0, ref=np.repeat),
     Row(jo.ops.repeat_unevenly, draw(2, 3), counts, 1, output_size=3, ref=lambda *a: np.repeat(*a)),
     Refusal(jo.expand_as, x32, x32[:2], says=r"x must broadcast to shape \[2\]"),
