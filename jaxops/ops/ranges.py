@@ -113,16 +113,14 @@ def _check_ends(a: Arguments) -> None:
     """An integer result must hold both of its ends, and so all that lies between."""
     if a.dtype is None or not dtypes.is_integer(target := dtypes.requested(a.dtype)):
         return
-    base = concrete(getattr(a, "base", None))
     for name in ("start", "stop"):
-        end = concrete(getattr(a, name))
-        if end is None or np.iscomplexobj(end) or np.iscomplexobj(base):
-            continue
-        if not hasattr(a, "base"):
-            require_fits(end, target, name)
-        elif base is not None:
+        values = [concrete(getattr(a, own)) for own in ("base", name) if hasattr(a, own)]
+        known = [n for n in values if n is not None and n.size == 1 and n.dtype.kind != "c"]
+        if len(known) == len(values) == 1:
+            require_fits(known[0], target, name)
+        elif len(known) == 2:
             with np.errstate(all="ignore"):
-                power = np.float_power(np.trunc(base), np.trunc(end))
+                power = np.float_power(*map(np.trunc, known))
             require_fits(np.asarray(power), target, f"base ** {name}")
 
 
