@@ -28,9 +28,12 @@ ROWS = [
     Row(
         jo.scale, draw(4), 2.0, 0.5, False, "relu", ref=lambda x, a, b, *_: (a * (x + b)).clip(0)
     ).quick(),
+    Row(jo.lerp, draw(3, 1), draw(4), draw(3, 4), ref=lambda x, y, w: (1 - w) * x + w * y),
+    Row(jo.ops.incremented, draw(1), 2.5, ref=np.add),
     Row(jo.add_n, [draw(2, 3), draw(2, 3), draw(2, 3)], ref=sum),
     Refusal(jo.add, x32, draw(4, dtype=f32), says=r"x of shape \[3\] and y of shape \[4\]"),
     Refusal(jo.floor_divide, ints, ints, says="y must not hold 0"),
+    Refusal(jo.increment, x32, says="x must have one element"),
     Refusal(jo.clip, x32, 1.0, 0.0, says="min must not exceed max"),
     Refusal(jo.add_n, [x32, x32[:1]], says=r"inputs\[1\] must have shape \[3\].*received \[1\]"),
     Refusal(jo.add_n, [], says="at least one array"),
@@ -59,3 +62,38 @@ def test_add_n_accumulates_half_precision_in_float32():
 
 def test_integer_division_gives_float32(x64):
     assert jo.divide(np.arange(3), np.arange(1, 4)).dtype == f32
+
+
+def test_forward_mode_ignores_the_slope_in_a_constant_exponent():
+    assert jax.jvp(lambda x: jo.pow(x, 4.0), [-2.0], [1.0]) == (16, -32)
+
+
+def test_negative_integer_powers_truncate():
+    assert jo.pow(np.array([2, 1, -1, -1]), np.array([-1, -2, -3, -4])).tolist() == [0, 1, -1, 1]
+
+
+def test_a_tiny_negative_quotient_floors_to_minus_one():
+    assert jo.floor_divide(np.array([-1e-30, 1e-30], f32), 1e30).tolist() == [-1, 0]
+
+
+def test_a_wider_bound_does_not_widen_clip(x64):
+    assert jo.clip(x32, np.array([0.0])).dtype == f32
+
+
+def test_lerp_reaches_its_end_exactly():
+    assert jo.lerp(1e8, 1.0, 1.0) == 1
+
+
+def test_increment_changes_a_tensor_but_not_an_array():
+    array = jnp.array([4])
+    tensor = jo.to_tensor(array)
+    assert tensor.increment() is tensor
+    assert [x.item() for x in (tensor, jo.increment(array, 2), array)] == [5, 6, 4]
+
+
+def test_increment_changes_a_variable():
+    program = jo.static.Program()
+    with jo.static.program_guard(program):
+        count = jo.full([1], 4, "int32")
+        jo.increment(count)
+    assert jo.static.Executor().run(program, {}, [count])[0] == 5

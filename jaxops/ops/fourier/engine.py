@@ -72,9 +72,12 @@ def _transform(kind: Kind, x: Array, sizes: Ints, axes: Sequence[int], norm: str
         require_real(x=x)
     lengths = list(sizes or [x.shape[axis] for axis in axes])
     if kind.gives_real and not sizes:
-        lengths[-1] = 2 * (lengths[-1] - 1)
-    require(min(lengths) > 0, "x", "give at least 1 point on each axis", f"shape {list(x.shape)}")
+        lengths[-1] = max(2 * (lengths[-1] - 1), 0)
     x = widen(x, inexact_dtype(x))
+    if not all(lengths):  # XLA has no transform of no points
+        halved = lengths[-1] // 2 + 1 if kind.takes_real and lengths[-1] else lengths[-1]
+        empty = _resized(x, axes, [*lengths[:-1], halved])
+        return empty.real if kind.gives_real else empty * 1j
     x = _resized(x, axes, [*lengths[:-1], lengths[-1] // 2 + 1] if kind.gives_real else lengths)
     x = x if kind.takes_real else x.astype(jnp.result_type(x.dtype, 1j))
     # Conjugating turns a transform into the one in the other direction.

@@ -23,7 +23,7 @@ def _power_sum(x: Array, n: int) -> Array:
     step = 1 / (x + ASYMPTOTIC_FROM)
     weights = [number * math.comb(n + j - 1, j) for j, number in BERNOULLI.items()]
     series = 1 + step * (n / 2 + step * polynomial(step * step, weights))
-    return head + (root * step) ** n * (root / n) * series
+    return head + (root / (x + ASYMPTOTIC_FROM)) ** n * (root / n) * series
 
 
 def _higher_polygamma(x: Array, n: int) -> Array:
