@@ -32,7 +32,7 @@ from jaxops.core.promotion import (
 from jaxops.core.staging import concrete
 from jaxops.errors import DivisionByZeroError, blaming
 from jaxops.ops.activation import relu, sigmoid, softmax
-from jaxops.ops.maths.partials import with_partials
+from jaxops.ops.maths.partials import Elementwise, with_partials
 from jaxops.ops.numerics import true_divide
 from jaxops.ops.unary import tanh
 
@@ -147,7 +147,15 @@ def _integer_power(x: Array, y: Array) -> Array:
     return jnp.where((y < 0) & (jnp.abs(x) != 1), 0, power)
 
 
-_SHORTCUTS = {1: lambda x: x, 2: lambda x: x * x, 3: lambda x: x * x * x, 0.5: jnp.sqrt}
+def _with_shortcuts(general: Elementwise, x: Array, y: Array) -> Array:
+    """The exponent is traced, which hides the common ones from XLA."""
+    if y.ndim:
+        return general(x, y)
+    forms: dict[float, Elementwise] = {1: lambda x: x, 2: lambda x: x * x, 3: lambda x: x * x * x}
+    if dtypes.is_float(x.dtype):
+        forms[0.5] = jnp.sqrt
+    case = sum((y == exponent) * i for i, exponent in enumerate(forms, 1))
+    return lax.switch(case, [lambda x: general(x, y), *forms.values()], x)
 
 
 # x ** 0 is constant in x, and 0 ** y in y, but the usual formulas give 0 * inf there.
@@ -156,11 +164,7 @@ _SHORTCUTS = {1: lambda x: x, 2: lambda x: x * x, 3: lambda x: x * x * x, 0.5: j
     lambda power, x, y: power * jnp.log(jnp.where(x == 0, 1, x)),
 )
 def _float_power(x: Array, y: Array) -> Array:
-    if y.ndim:
-        return x**y
-    # The exponent is traced, which hides the common ones from XLA.
-    case = sum((y == exponent) * i for i, exponent in enumerate(_SHORTCUTS, 1))
-    return lax.switch(case, [lambda x: x**y, *_SHORTCUTS.values()], x)
+    return _with_shortcuts(jnp.power, x, y)
 
 
 @op(inplace=True)
@@ -172,7 +176,9 @@ def pow(x: Array, y: Array) -> Array:
     """
     dtype = result_dtype(x, y)
     require_dtype(dtype != dtypes.bool_, "x", "a numeric", dtype)
-    return compute(_float_power if dtypes.is_inexact(dtype) else _integer_power, dtype, x, y)
+    if dtypes.is_inexact(dtype):
+        return compute(_float_power, dtype, x, y)
+    return compute(functools.partial(_with_shortcuts, _integer_power), dtype, x, y)
 
 
 @op

@@ -10,6 +10,8 @@ from jaxops.core import Scalar, op
 from jaxops.core.checks import as_scalar, require_broadcastable, require_real
 from jaxops.core.promotion import widen
 from jaxops.ops.logic import equal, in_common_dtype
+from jaxops.ops.order.search import searchsorted
+from jaxops.ops.order.sorting import sort
 
 _COMPARED_ONE_BY_ONE = 32  # test elements; more than this are sorted and searched
 
@@ -63,16 +65,6 @@ def equal_all(x: Array, y: Array) -> Array:
     return equal(x, y).all() if x.shape == y.shape else jnp.asarray(False)
 
 
-def _is_in_sorted(x: Array, table: Array) -> Array:
-    """A binary search for the last entry that is not above each element."""
-    start, span = jnp.zeros(x.shape, dtypes.int32), len(table)
-    while span > 1:
-        middle = start + span // 2
-        start = jnp.where(table.at[middle].get(mode="promise_in_bounds") <= x, middle, start)
-        span -= span // 2
-    return table[start] == x
-
-
 @op(differentiable=False)
 def isin(x: Array, test_x: Array, assume_unique: bool = False, invert: bool = False) -> Array:
     """Whether each element of ``x`` is in ``test_x``, or with ``invert`` whether it is not.
@@ -88,5 +80,6 @@ def isin(x: Array, test_x: Array, assume_unique: bool = False, invert: bool = Fa
         matches = (x == entry for entry in table.ravel())
         found = functools.reduce(jnp.logical_or, matches, jnp.zeros(x.shape, bool))
     else:
-        found = _is_in_sorted(x, jnp.sort(table.ravel(), stable=False))
+        ordered = sort(table.ravel())
+        found = ordered.at[searchsorted(ordered, x, out_int32=True)].get(mode="clip") == x
     return found != invert

@@ -57,7 +57,8 @@ def frac(x: Array) -> Array:
     >>> jaxops.frac(jnp.array([-1.5, 1.25])).tolist()
     [-0.5, 0.25]
     """
-    return elementwise(lambda x: x - trunc(x), x)
+    require_real(x=x)
+    return elementwise(lambda x: x - trunc(x), x) if dtypes.is_float(x.dtype) else jnp.zeros_like(x)
 
 
 def _round_integers(x: Array, unit: int) -> Array:

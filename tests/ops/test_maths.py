@@ -98,6 +98,10 @@ ROWS = [
     Refusal(jo.renorm, x32, 0, 0, 1.0, says="p must be a number other than 0"),
     Refusal(jo.renorm, x32, 2, 0, -1.0, says="max_norm must not be negative"),
 ]
+# The two half precisions share one path, which also covers float32.
+for row in ROWS:
+    if isinstance(row, Row):
+        row.options.setdefault("dtypes", [f64, bf16])
 test_row = run(ROWS)
 
 
@@ -131,8 +135,10 @@ def test_polynomial_arcs_are_accurate_in_every_octant(dtype, x64):
 def test_powers_of_the_base_are_exact(dtype, x64):
     n = np.arange(-37, 39)
     np.testing.assert_array_equal(jo.log10(np.array([float(f"1e{k}") for k in n], dtype)), n)
-    n = np.arange(-126, 128)
+    n = np.arange(-149, 128)  # with float32's subnormal numbers
     np.testing.assert_array_equal(jo.log2((2.0**n).astype(dtype)), n)
+    np.testing.assert_array_equal(jo.frexp(-(2.0**n).astype(dtype)), [[-0.5] * len(n), n + 1])
+    n = np.arange(-126, 128)
     np.testing.assert_array_equal(jo.ldexp(dtype(1.75), n), 1.75 * 2.0**n)
 
 
@@ -203,3 +209,7 @@ def test_shifts_of_narrow_integers():
     assert jo.bitwise_right_shift(x, 256).tolist() == [-1, 0]
     assert jo.bitwise_right_shift(x, 1, is_arithmetic=False).tolist() == [124, 4]
     assert jo.bitwise_right_shift(x.astype("uint8"), 1).tolist() == [124, 4]
+
+
+def test_gcd_of_the_least_integer():
+    assert jo.gcd(np.int8(-128), np.array([6, -4], np.int8)).tolist() == [2, 4]

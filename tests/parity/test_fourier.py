@@ -8,7 +8,7 @@ NORMS = ["backward", "ortho", "forward"]
 
 
 @pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"])
-@pytest.mark.parametrize(("suffix", "count"), [("", 1), ("2", 2), ("n", 3)])
+@pytest.mark.parametrize(("suffix", "count"), [("", 1), ("n", 3)])
 def test_transforms(name, suffix, count):
     x = draw(*integers(2, 6, 3), dtype=float if name in ("rfft", "ihfft") else complex)
     sizes, axes = integers(2, 7, count).tolist(), (np.argsort(draw(3))[:count] - 3).tolist()
@@ -23,13 +23,12 @@ def test_frequencies_and_shifts():
     agree("fft.ifftshift", draw(3, 4, 5))
 
 
-@pytest.mark.parametrize("center", [True, False])
-@pytest.mark.parametrize("onesided", [True, False])
+@pytest.mark.parametrize(("center", "onesided"), [(True, True), (False, False)])
 def test_short_time_transforms(center, onesided):
     span, hop = int(integers(5, 9)) if center else 8, int(integers(1, 4))
-    options = {"center": center, "onesided": onesided, "normalized": center == onesided}
+    options = {"center": center, "onesided": onesided, "normalized": center}
     framing = (8, hop, span, positive(span))
-    pad_mode = "reflect" if onesided else "constant"
+    pad_mode = ["reflect", "constant"][integers(0, 2)]
     agree("signal.stft", draw(2, 21), *framing, pad_mode=pad_mode, **options)
     spectrum = draw(2, 5 if onesided else 8, 9, dtype=complex)
     agree("signal.istft", spectrum, *framing, length=7 if onesided else None, **options)

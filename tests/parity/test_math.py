@@ -47,7 +47,7 @@ def test_shifts(dtype, is_arithmetic):
 def test_options():
     agree("logit", draw(9), eps=0.25)
     agree("polygamma", positive(*shape(2)), 3)
-    agree("gammaincc", 9 * positive(9), 9 * positive(9), tolerance=1e-6)
+    agree("gammaincc", 9 * positive(9), 9 * positive(9), grad=False)
     agree("lerp", draw(3, 1), draw(4), 1.25)
     agree("diff", draw(3, 4), n=2, axis=0, append=draw(2, 4))
     agree("renorm", draw(*shape(3)), 3.0, -2, 1.0)

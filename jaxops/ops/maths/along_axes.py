@@ -1,9 +1,7 @@
 """Mathematics that works along an axis, or adds one."""
 
-import math
-
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxops.core import Scalar, op
 from jaxops.core.checks import (
@@ -17,8 +15,7 @@ from jaxops.core.checks import (
 from jaxops.core.definition import Arguments
 from jaxops.core.promotion import elementwise, floatwise, result_dtype, widen
 from jaxops.core.staging import concrete
-from jaxops.ops import unary
-from jaxops.ops.numerics import extreme
+from jaxops.ops.linalg.p_norm import as_order, p_norm
 
 
 @op
@@ -73,18 +70,6 @@ def vander(x: Array, n: int | None = None, increasing: bool = False) -> Array:
     return elementwise(by_squaring, x)
 
 
-def _norms(x: Array, p: float, axes: tuple[int, ...]) -> Array:
-    sizes = unary.abs(x)
-    peak = extreme(sizes, axes, keepdims=True, largest=p > 0)
-    if math.isinf(p):
-        return peak
-    unit = lax.stop_gradient(jnp.where((peak > 0) & (peak < jnp.inf), peak, 1))
-    is_zero = sizes == 0  # kept out of the powers, whose slope there may be infinite
-    powers = jnp.where(is_zero, 0, jnp.where(is_zero, 1, sizes / unit) ** p)
-    total = powers.sum(axes, keepdims=True)
-    return jnp.where(peak == 0, 0, unit * jnp.where(peak == 0, 1, total) ** (1 / p))
-
-
 def _check_max_norm(a: Arguments) -> None:
     limit = concrete(a.max_norm)
     require(limit is None or not (limit < 0).any(), "max_norm", "not be negative", limit)
@@ -97,13 +82,13 @@ def renorm(x: Array, p: float, axis: int, max_norm: Scalar) -> Array:
     >>> jaxops.renorm(jnp.array([[2.0, 6.0], [1.0, 0.0]]), 1, 0, 4.0).tolist()
     [[1.0, 3.0], [1.0, 0.0]]
     """
-    require(isinstance(p, int | float) and abs(p) > 0, "p", "be a number other than 0", repr(p))
+    require(as_order(p), "p", "be a number other than 0", repr(p))
     kept = as_axis(axis, x.ndim)
 
     def limited(x: Array) -> Array:
-        norms = _norms(x, p, tuple(i for i in range(x.ndim) if i != kept))
+        norms = p_norm(x, p, tuple(i for i in range(x.ndim) if i != kept), keepdims=True)
         limit = as_scalar(max_norm, "max_norm", norms.dtype)
         is_over = norms > limit
         return x * jnp.where(is_over, limit / jnp.where(is_over, norms, 1), 1)
 
-    return floatwise(limited if x.size else lambda x: x, x)
+    return floatwise(limited, x)

@@ -38,6 +38,17 @@ def log1p(x: Array) -> Array:
     return floatwise(jnp.log1p, x)
 
 
+def _split(x: Array) -> tuple[Array, Array]:
+    """``frexp``, also of subnormal numbers, which XLA's arithmetic takes for 0."""
+    limits = jnp.finfo(x.dtype)
+    bits = lax.bitcast_convert_type(x, f"int{limits.bits}")
+    size = bits & ((1 << (limits.bits - 1)) - 1)
+    is_subnormal = (size > 0) & (size < 1 << limits.nmant)
+    units = jnp.where(bits < 0, -size, size).astype(x.dtype)
+    mantissa, exponent = jnp.frexp(jnp.where(is_subnormal, units, x))
+    return mantissa, jnp.where(is_subnormal, exponent + limits.minexp - limits.nmant, exponent)
+
+
 def _logarithm(base: int, head: float, tail: float) -> Elementwise:
     """The logarithm to ``base``, exact at its powers, which ``log(x) / log(base)`` is not.
 
@@ -49,7 +60,7 @@ def _logarithm(base: int, head: float, tail: float) -> Elementwise:
     def logarithm(x: Array) -> Array:
         if x.dtype.kind == "c":
             return jnp.log(x) * per_nat
-        mantissa, exponent = jnp.frexp(x)
+        mantissa, exponent = _split(x)
         is_low = mantissa < math.sqrt(0.5)
         twos = (exponent - is_low).astype(x.dtype)
         rest = jnp.log(jnp.where(is_low, 2 * mantissa, mantissa)) * per_nat
@@ -133,7 +144,7 @@ def _ldexp(x: Array, y: Array) -> Array:
     limit = 4 * jnp.finfo(x.dtype).maxexp  # past it, every result is 0 or infinite
     y = jnp.clip(y, -limit, limit)
     whole = jnp.floor(y)
-    mantissa, exponent = jnp.frexp(x)
+    mantissa, exponent = _split(x)
     return jnp.ldexp(mantissa * jnp.exp2(y - whole), exponent + whole.astype(exponent.dtype))
 
 
@@ -158,5 +169,5 @@ def frexp(x: Array) -> tuple[Array, Array]:
     require_real(x=x)
     dtype = inexact_dtype(x)
     wide = widen(x, dtype)
-    exponent = jnp.frexp(lax.stop_gradient(wide))[1].astype(wide.dtype)
+    exponent = _split(lax.stop_gradient(wide))[1].astype(wide.dtype)
     return _ldexp(wide, -exponent).astype(dtype), exponent.astype(dtype)

@@ -9,6 +9,14 @@ from jaxops.core.promotion import elementwise, is_python_number
 from jaxops.ops.maths.partials import Elementwise
 
 
+def _on_magnitudes(fn: Elementwise, x: Array, y: Array) -> Array:
+    """Unsigned, because the least integer has no negative, and ``jnp.gcd`` then never ends."""
+    require_integer(x=x, y=y)
+    return elementwise(
+        lambda *xs: fn(*(jnp.abs(x).astype(f"uint{8 * x.dtype.itemsize}") for x in xs)), x, y
+    )
+
+
 @op(inplace=True, differentiable=False)
 def gcd(x: Array, y: Array) -> Array:
     """The greatest common divisor, which is never negative. ``gcd(0, 0)`` is 0.
@@ -16,8 +24,7 @@ def gcd(x: Array, y: Array) -> Array:
     >>> jaxops.gcd(jnp.array([12, -8, 0]), 20).tolist()
     [4, 4, 20]
     """
-    require_integer(x=x, y=y)
-    return elementwise(jnp.gcd, x, y)
+    return _on_magnitudes(jnp.gcd, x, y)
 
 
 @op(inplace=True, differentiable=False)
@@ -27,8 +34,7 @@ def lcm(x: Array, y: Array) -> Array:
     >>> jaxops.lcm(jnp.array([12, -8, 0]), 20).tolist()
     [60, 40, 0]
     """
-    require_integer(x=x, y=y)
-    return elementwise(jnp.lcm, x, y)
+    return _on_magnitudes(jnp.lcm, x, y)
 
 
 def _shift(shift: Elementwise, x: Array, y: Array) -> Array:
