@@ -19,6 +19,7 @@ from jaxops.core.checks import (
     require_real,
     require_shape,
 )
+from jaxops.core.convert import require_fits
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import in_range, poison, require_in_range
 from jaxops.core.promotion import widen
@@ -193,10 +194,10 @@ def shard_index(
     shard, size = as_int(shard_id, "shard_id", 0), -(-count // shards)
     require(shard < shards, "shard_id", f"be below nshards ({shards})", shard)
     ids, valid = in_range(input, "input", 0, count)
+    ignored = as_int(ignore_value, "ignore_value")
+    require_fits(np.asarray(ignored), input.dtype, "ignore_value")
     offsets = ids - shard * size
-    own = jnp.where(
-        (offsets >= 0) & (offsets < size), offsets, as_int(ignore_value, "ignore_value")
-    )
+    own = jnp.where((offsets >= 0) & (offsets < size), offsets, ignored)
     return poison(own.astype(input.dtype), valid)
 
 

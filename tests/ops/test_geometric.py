@@ -108,6 +108,7 @@ ROWS = [
         key=jax.random.key(0),
         ref=giving([0, 2], [1, 0, 1], 2),
     ),
+    Row(G.reindex_graph, 10**6 * nodes, 10**6 * found, counts, ref=reindexed).using(skip=["jit"]),
     Refusal(G.segment_sum, x32, -ids, says="segment_ids must be in .* received -3"),
     Refusal(G.segment_max, x32, ids[:3], says="an id for each row"),
     Refusal(G.send_u_recv, x32, ids + 1, ids, says=r"src_index must be in \[0, 4\)"),

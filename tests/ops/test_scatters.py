@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import jaxops as jo
+from jaxops.ops.indexing.addressing import locate
 from tests.ops.table import Refusal, Row, run
 from tests.samples import bf16, draw, f32, integers
 
@@ -122,6 +123,7 @@ ROWS = [
     Refusal(jo.scatter_nd, points, x32[0], [3, 2], says=r"updates must have shape \[3\]"),
     Refusal(jo.index_add, x32, picks, 1, x32, says=r"value must have shape \[3, 3\]"),
     Refusal(jo.index_add, picks, picks, 0, picks, 0.5, says="alpha must be an integer"),
+    Refusal(jo.index_fill, np.uint8(picks), picks, 0, 300, says="does not fit uint8"),
     Refusal(jo.index_fill, x32, picks, 0, x32, says="value must be one number"),
     Refusal(jo.put_along_axis, x32, spots, 1.0, 1, says="indices must broadcast"),
     Refusal(jo.put_along_axis, x32, spots, 1.0, 1, "max", says="reduce must be one of"),
@@ -170,6 +172,18 @@ def test_narrow_dtypes_accumulate_widely():
     assert jo.index_add(jnp.zeros(1, bf16), index, 0, jnp.ones(1024, bf16)).tolist() == [1024]
     large = np.full(1024, 200, np.uint8)
     assert jo.scatter_reduce(large[:1], 0, index, large, "mean").tolist() == [200]
+    assert jo.index_put(np.zeros(2, bool), (index,), True, True).tolist() == [True, False]
+
+
+def test_arrays_that_int32_cannot_count_are_addressed_by_several_coordinates():
+    sizes, ids = (
+        (2**15, 2**15, 4, 2),
+        [jnp.array([2**15 - 1])] * 2 + [jnp.array([3]), jnp.array([1])],
+    )
+    shape, rows = locate(sizes, 0, dict(zip("abcd", ids, strict=True))).in_table()
+    assert shape == (2**30, 8) and np.ravel(rows).tolist() == [2**30 - 1, 7]
+    x, index = jax.ShapeDtypeStruct(sizes, f32), jax.ShapeDtypeStruct(sizes, np.int32)
+    assert jax.eval_shape(lambda x, i: jo.put_along_axis(x, i, x, 2), x, index).shape == sizes
 
 
 def test_an_axis_as_second_argument_means_pytorchs_order():

@@ -40,7 +40,7 @@ ROWS = [
     Refusal(jo.slice_scatter, x32, x32, [0], [0], [2], [1], says="value must broadcast"),
     Refusal(jo.select_scatter, x32, x32[0], 0, 3, says=r"index must be in \[-3, 3\)"),
     Refusal(jo.select_scatter, x32, x32[0], 1, 0, says=r"values must have shape \[3\]"),
-    Refusal(jo.diagonal_scatter, x32, x32[0], says=r"y must have shape \[3\]"),
+    Refusal(jo.diagonal_scatter, x32, x32[0], says=r"y must broadcast to shape \[3\]"),
 ]
 test_row = run(ROWS)
 

@@ -34,12 +34,22 @@ def _spread(xp: Any, counts: Any, total: int) -> tuple[Any, Any]:
     return groups, xp.arange(total) - (xp.cumsum(counts) - counts)[groups]
 
 
+def _first_appearances(xp: Any, nodes: Any) -> Any:
+    """For each node, the first position that holds the same id."""
+    if xp is np and len(nodes) and nodes.min() >= 0 and nodes.max() < 64 * len(nodes):
+        table = np.empty(int(nodes.max()) + 1, np.intp)  # dense ids need no sort
+        table[nodes] = len(nodes)
+        np.minimum.at(table, nodes, np.arange(len(nodes)))
+        return table[nodes]
+    options = {} if xp is np else {"size": len(nodes)}
+    _, firsts, kinds = xp.unique(nodes, return_index=True, return_inverse=True, **options)
+    return firsts[kinds]
+
+
 def _renumber(xp: Any, x: Any, neighbors: Any, count: Any) -> tuple[Any, Any, Any]:
     """Each edge's two new numbers, and which neighbours appear for the first time."""
     nodes = xp.concatenate([x[::-1], neighbors])  # as in Paddle, a repeat in x has its last number
-    options = {} if xp is np else {"size": len(nodes)}
-    _, firsts, kinds = xp.unique(nodes, return_index=True, return_inverse=True, **options)
-    first = firsts[kinds]
+    first = _first_appearances(xp, nodes)
     is_new = (first == xp.arange(len(nodes)))[len(x) :]
     numbers = xp.concatenate([xp.arange(len(x))[::-1], len(x) + xp.cumsum(is_new) - 1])[first]
     owners = _spread(xp, count, len(neighbors))[0] % max(len(x), 1)
@@ -134,20 +144,27 @@ def reindex_heter_graph(
 def _sample_on_host(
     starts: np.ndarray, degrees: np.ndarray, limit: int, weights: np.ndarray | None, key: Array
 ) -> np.ndarray:
-    """The sampled edges. Each candidate waits an exponential time, and the quickest are kept."""
-    owners, ranks = _spread(np, degrees, int(degrees.sum()))
-    edges: np.ndarray = starts[owners] + ranks
-    crowded = np.flatnonzero(degrees[owners] > limit)
-    if crowded.size:
+    """The sampled edges: the first ``limit`` of each node's, once those with more are shuffled."""
+    offsets, is_crowded = np.cumsum(degrees) - degrees, degrees > limit
+    edges: np.ndarray = np.arange(degrees.sum()) + np.repeat(starts - offsets, degrees)
+    if is_crowded.any():
         rng = np.random.default_rng(known(jax.random.key_data(key), "key"))
-        waits, candidates = rng.standard_exponential(crowded.size), edges[crowded]
-        if weights is not None:
-            waits /= np.maximum(weights[candidates].astype(float), 1e-300)
-        # One sort of integers, by owner and then by wait, is far quicker than lexsort.
-        order = np.argsort(waits)
-        keys = np.sort(owners[crowded][order] * crowded.size + np.arange(crowded.size))
-        edges[crowded] = candidates[order[keys % crowded.size]]
-    return edges[ranks < limit]
+        heads, sizes = offsets[is_crowded], degrees[is_crowded]
+        if weights is None:
+            for step in range(limit):  # Fisher-Yates, for all nodes at once
+                here, there = heads + step, heads + rng.integers(step, sizes)
+                edges[here], edges[there] = edges[there], edges[here]
+        else:
+            # Each edge waits an exponential time at its rate, and the quickest come first.
+            owners, ranks = _spread(np, sizes, count := int(sizes.sum()))
+            candidates = edges[slots := heads[owners] + ranks]
+            rates = np.maximum(weights[candidates].astype(float), 1e-300)
+            order = np.argsort(rng.standard_exponential(count) / rates)
+            by_owner = np.sort(owners[order] * count + np.arange(count))  # quicker than lexsort
+            edges[slots] = candidates[order[by_owner % count]]
+    counts = np.minimum(degrees, limit)
+    owners, ranks = _spread(np, counts, int(counts.sum()))
+    return edges[offsets[owners] + ranks]
 
 
 def _shuffled(bounds: Array, count: int, weights: Array | None, key: Array) -> Array:

@@ -114,4 +114,5 @@ def setitem(x: Array, index: tuple[Any, ...], arrays: Sequence[Array], value: Ar
 
 def write_at(x: Array, positions: Array, values: Array) -> Array:
     """``x`` with ``values`` at the given flat positions, which are in range."""
-    return write(x, Address((), x.shape, (), positions, jnp.ones((), bool)), values)
+    at = Address((), (x.size,), (), [positions], jnp.ones(positions.shape, bool))
+    return write(x.ravel(), at, values).reshape(x.shape)

@@ -1,13 +1,13 @@
 """The one gather and the one scatter that serve every op that takes indices.
 
-Both see their array as a table of rows, with the leading axes folded into the row number: XLA
-transposes the whole array to scatter along any axis but the first.
+Both fold the leading axes, and those that indices address, into one row number. XLA transposes the
+whole array to scatter along any axis but the first.
 """
 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -21,53 +21,78 @@ from jaxops.core.promotion import widen
 from jaxops.core.staging import concrete
 from jaxops.ops.numerics import true_divide
 
+Shape: TypeAlias = tuple[int, ...]
+Rows: TypeAlias = tuple[Array, ...]
+"""Coordinates, all of one shape, on the leading axes of a table."""
+
+
+def _merged(sizes: Sequence[int], ids: Sequence[Array], shape: Shape) -> tuple[Shape, Rows]:
+    """Axes and coordinates on them, merged into one axis or as few as int32 can count."""
+    merged, rows = [1], [jnp.zeros(shape, dtypes.int32)]
+    for size, own in zip(sizes, ids, strict=True):
+        own = own.astype(dtypes.int32 if size < 2**31 else dtypes.available(dtypes.int64))
+        if merged[-1] * size < 2**31:
+            merged[-1], rows[-1] = merged[-1] * size, rows[-1] * size + own
+        else:
+            merged.append(size)
+            rows.append(jnp.broadcast_to(own, shape))
+    return tuple(merged), tuple(rows)
+
 
 class Address(NamedTuple):
     """Positions on adjacent axes of an array, whose other axes are taken whole."""
 
-    before: tuple[int, ...]
-    sizes: tuple[int, ...]
-    after: tuple[int, ...]
-    ids: Array
-    """Row-major positions among ``sizes``, all in range."""
+    before: Shape
+    sizes: Shape
+    after: Shape
+    ids: Sequence[Array]
+    """Coordinates in range, for each of ``sizes``. They broadcast to the shape of ``valid``."""
     valid: Array
-    """Which of them were in range as given."""
+    """Which positions were in range as given."""
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Shape:
         """The shape of what is read or written."""
-        return (*self.before, *self.ids.shape, *self.after)
+        return self.before + self.valid.shape + self.after
 
-    def as_table(self, x: Array) -> Array:
-        return x.reshape(math.prod(self.before + self.sizes), math.prod(self.after))
-
-    def rows(self) -> Array:
-        """The row of the table for each row that is read or written."""
-        blocks = lax.iota(self.ids.dtype, math.prod(self.before)) * math.prod(self.sizes)
-        return (blocks[:, None] + self.ids.ravel()).ravel()
+    def in_table(self) -> tuple[Shape, Rows]:
+        """The shape in which to see the array, and the rows of that to read or write."""
+        shape = self.before + self.valid.shape
+        blocks = [lax.broadcasted_iota(dtypes.int32, shape, i) for i in range(len(self.before))]
+        sizes, rows = _merged(self.before + self.sizes, [*blocks, *self.ids], shape)
+        return sizes + self.after, rows
 
     def hits(self) -> Array:
         """How often each position is named, in a shape that broadcasts against the array."""
-        counts = _put(jnp.zeros(math.prod(self.sizes), dtypes.int32), self.ids, 1, "add")
+        sizes, rows = _merged(self.sizes, self.ids, self.valid.shape)
+        counts = _put(jnp.zeros(sizes, dtypes.int32), rows, 1, "add")
         return counts.reshape(self.sizes + (1,) * len(self.after))
 
+    def is_overwritten(self) -> Array:
+        """Whether each position is named again later."""
+        sizes, rows = _merged(self.sizes, self.ids, self.valid.shape)
+        if self.valid.size**2 <= math.prod(sizes):
+            is_same = [own.reshape(-1, 1) == own.ravel() for own in rows]
+            return jnp.triu(jnp.stack(is_same).all(0), 1).any(1).reshape(self.valid.shape)
+        dtype = dtypes.int32 if self.valid.size < 2**31 else dtypes.available(dtypes.int64)
+        order = lax.iota(dtype, self.valid.size).reshape(self.valid.shape)
+        return _get(_put(jnp.zeros(sizes, dtype), rows, order, "max"), rows) != order
 
-def locate(
-    shape: tuple[int, ...], axis: int, indices: dict[str, Array], *, from_end: bool = True
-) -> Address:
+
+def locate(shape: Shape, axis: int, indices: dict[str, Array], *, from_end: bool = True) -> Address:
     """The address that ``indices`` name, one array for each axis from ``axis`` on.
 
     With ``from_end``, a negative index counts from the end.
     """
     require_integer(**indices)
     batch, stop = require_broadcastable(**indices), axis + len(indices)
-    dtype = dtypes.int32 if math.prod(shape) < 2**31 else dtypes.available(dtypes.int64)
-    ids, valid = jnp.zeros(batch, dtype), jnp.ones(batch, bool)
+    ids, valid = [], jnp.ones(batch, bool)
     for (argument, index), size in zip(indices.items(), shape[axis:stop], strict=True):
         rule = "be empty for an axis of size 0"
-        require(size or not ids.size, argument, rule, f"shape {list(index.shape)}")
+        require(size or not valid.size, argument, rule, f"shape {list(index.shape)}")
         safe, is_valid = in_range(index, argument, -size * from_end, size)
-        ids, valid = ids * size + safe.astype(dtype), valid & is_valid
+        ids.append(safe)
+        valid &= is_valid
     return Address(shape[:axis], shape[axis:stop], shape[stop:], ids, valid)
 
 
@@ -90,14 +115,13 @@ def check_along(argument: str, source: str, axis: str = "axis") -> Callable[[Arg
     return check
 
 
-def locate_points(shape: tuple[int, ...], index: Array) -> Address:
+def locate_points(shape: Shape, index: Array) -> Address:
     """The address whose coordinates on the leading axes lie along the last axis of ``index``."""
     require_integer(index=index)
     rule = f"hold at most {len(shape)} coordinates along its last axis"
     require(index.ndim and index.shape[-1] <= len(shape), "index", rule, list(index.shape))
     if not index.shape[-1]:
-        batch = index.shape[:-1]
-        return Address((), (), shape, jnp.zeros(batch, dtypes.int32), jnp.ones(batch, bool))
+        return Address((), (), shape, [], jnp.ones(index.shape[:-1], bool))
     return locate(shape, 0, {f"index[..., {i}]": index[..., i] for i in range(index.shape[-1])})
 
 
@@ -108,11 +132,11 @@ def check_points(shape: Sequence[int], index: Array) -> None:
             require_in_range(points[..., i], f"index[..., {i}]", -size, size)
 
 
-def _get(table: Array, rows: Array) -> Array:
+def _get(table: Array, rows: Rows) -> Array:
     return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _put(table: Array, rows: Array, updates: Array | int, how: str) -> Array:
+def _put(table: Array, rows: Rows, updates: Array | int, how: str) -> Array:
     update = getattr(table.at[rows], how)
     return update(updates, mode="promise_in_bounds", wrap_negative_indices=False)
 
@@ -121,40 +145,32 @@ def read(x: Array, at: Address) -> Array:
     """What ``x`` holds at the address, and NaN for an index out of range."""
     if not math.prod(at.shape):
         return jnp.zeros(at.shape, x.dtype)
+    shape, rows = at.in_table()
     # Widened so that the gradient of a frequent index accumulates in float32; XLA fuses the cast.
-    picked = _get(at.as_table(widen(x, x.dtype)), at.rows()).reshape(at.shape)
-    return poison(picked, at.valid.reshape(at.ids.shape + (1,) * len(at.after))).astype(x.dtype)
+    picked = _get(widen(x, x.dtype).reshape(shape), rows)
+    return poison(picked, at.valid.reshape(at.valid.shape + (1,) * len(at.after))).astype(x.dtype)
 
 
-def _is_overwritten(ids: Array, count: int) -> Array:
-    """Whether a later element of the vector ``ids`` names the same one of ``count`` positions."""
-    if len(ids) ** 2 <= count:
-        return jnp.triu(ids[:, None] == ids, 1).any(1)
-    order = lax.iota(ids.dtype, len(ids))
-    return _get(_put(jnp.zeros(count, ids.dtype), ids, order, "max"), ids) != order
-
-
-def _assign(table: Array, at: Address, updates: Array) -> Array:
+def _assign(table: Array, rows: Rows, updates: Array, is_overwritten: Array) -> Array:
     """XLA leaves the winner among repeated indices open, so all but the last are dropped."""
-    is_lost = jnp.tile(_is_overwritten(at.ids.ravel(), math.prod(at.sizes)), math.prod(at.before))
-    targets = table.at[jnp.where(is_lost, len(table), at.rows())]
+    targets = table.at[jnp.where(is_overwritten, len(table), rows[0]), *rows[1:]]
     return targets.set(updates, mode="drop", unique_indices=True, wrap_negative_indices=False)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _products(count: int, rows: Array, factors: Array) -> Array:
+def _products(shape: Shape, rows: Rows, factors: Array) -> Array:
     """The product of the factors that go to each row. JAX has no rule for repeated rows."""
-    return _put(jnp.ones((count, factors.shape[1]), factors.dtype), rows, factors, "multiply")
+    return _put(jnp.ones(shape, factors.dtype), rows, factors, "multiply")
 
 
 @_products.defjvp
 def _products_jvp(
-    count: int, primals: tuple[Array, Array], tangents: tuple[Array, Array]
+    shape: Shape, primals: tuple[Rows, Array], tangents: tuple[Rows, Array]
 ) -> tuple[Array, Array]:
     rows, factors = primals
 
     def total(terms: Array) -> Array:
-        return _put(jnp.zeros((count, terms.shape[1]), terms.dtype), rows, terms, "add")
+        return _put(jnp.zeros(shape, terms.dtype), rows, terms, "add")
 
     def total_of_others(terms: Array) -> Array:
         return _get(total(terms), rows) - terms
@@ -163,9 +179,9 @@ def _products_jvp(
     is_zero = factors == 0
     nonzero, zeros = jnp.where(is_zero, 1, factors), total_of_others(is_zero.astype(dtypes.int32))
     lone_zero = jnp.where(zeros == 1, total_of_others(jnp.where(is_zero, factors, 0)), 0)
-    others = _get(_products(count, rows, nonzero), rows) / nonzero
+    others = _get(_products(shape, rows, nonzero), rows) / nonzero
     slopes = others * jnp.where(zeros == 0, 1, lone_zero)
-    return _products(count, rows, factors), total(tangents[1] * slopes)
+    return _products(shape, rows, factors), total(tangents[1] * slopes)
 
 
 def _worst(dtype: dtypes.DType, how: str) -> Array:
@@ -173,14 +189,12 @@ def _worst(dtype: dtypes.DType, how: str) -> Array:
     if dtypes.is_integer(dtype):
         limits = jnp.iinfo(dtype)
         return jnp.asarray(limits.min if how == "max" else limits.max, dtype)
-    if dtype == dtypes.bool_:
-        return jnp.asarray(how == "min")
     return jnp.asarray(-jnp.inf if how == "max" else jnp.inf, dtype)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _extremes(
-    how: str, share_ties: bool, table: Array, updates: Array, rows: Array, competes: Array
+    how: str, share_ties: bool, table: Array, updates: Array, rows: Rows, competes: Array
 ) -> Array:
     """Each row's extreme among its updates and, where it ``competes``, the table's own value."""
     return _put(jnp.where(competes, table, _worst(table.dtype, how)), rows, updates, how)
@@ -188,7 +202,7 @@ def _extremes(
 
 @_extremes.defjvp
 def _extremes_jvp(
-    how: str, share_ties: bool, primals: tuple[Array, ...], tangents: tuple[Array, ...]
+    how: str, share_ties: bool, primals: tuple[Array, Array, Rows, Array], tangents: Sequence[Array]
 ) -> tuple[Array, Array]:
     table, updates, rows, competes = primals
     best = _extremes(how, share_ties, *primals)
@@ -203,17 +217,17 @@ def _extremes_jvp(
 def _combine(
     x: Array, at: Address, updates: Array, reduce: str, include_self: bool, share_ties: bool
 ) -> Array:
-    updates = updates.reshape(-1, math.prod(at.after))
+    shape, rows = at.in_table()
     if reduce == "assign":
-        return _assign(at.as_table(x), at, updates)
+        return _assign(x.reshape(shape), rows, updates, at.is_overwritten())
     takes_part = jnp.asarray(True) if include_self else at.hits() == 0
     if reduce in ("max", "min"):
-        competes = at.as_table(jnp.broadcast_to(takes_part, x.shape))
-        return _extremes(reduce, share_ties, at.as_table(x), updates, at.rows(), competes)
-    table = at.as_table(jnp.where(takes_part, x, jnp.asarray(reduce == "mul", x.dtype)))
+        competes = jnp.broadcast_to(takes_part, x.shape).reshape(shape)
+        return _extremes(reduce, share_ties, x.reshape(shape), updates, rows, competes)
+    table = jnp.where(takes_part, x, jnp.asarray(reduce == "mul", x.dtype)).reshape(shape)
     if reduce == "mul":
-        return table * _products(len(table), at.rows(), updates)
-    sums = _put(table, at.rows(), updates, "add").reshape(x.shape)
+        return table * _products(shape, rows, updates)
+    sums = _put(table, rows, updates, "add").reshape(x.shape)
     if reduce == "add":
         return sums
     counts = (at.hits() + takes_part).astype(x.dtype)
@@ -237,12 +251,9 @@ def write(
     """
     if not math.prod(at.shape):
         return x
-    dtype, is_valid = dtypes.accumulator(x.dtype), at.valid.all()
-    if reduce == "mean" and dtype.itemsize < 4:
+    dtype = dtypes.accumulator(x.dtype)
+    updates = jnp.broadcast_to(updates.astype(dtype), at.shape)
+    if reduce != "assign" and dtype.itemsize < 4:  # a mean must not wrap, and XLA adds no booleans
         dtype = dtypes.int32
-    wide, updates = x.astype(dtype), jnp.broadcast_to(updates.astype(dtype), at.shape)
-    if dtypes.is_inexact(dtype):  # poisoning the inputs fuses with the copy that a scatter makes
-        wide, updates = poison(wide, is_valid), poison(updates, is_valid)
-    result = _combine(wide, at, updates, reduce, include_self, share_ties)
-    result = result.reshape(x.shape).astype(x.dtype)
-    return result if dtypes.is_inexact(dtype) else poison(result, is_valid)
+    result = _combine(x.astype(dtype), at, updates.astype(dtype), reduce, include_self, share_ties)
+    return poison(result.reshape(x.shape).astype(x.dtype), at.valid.all())

@@ -114,10 +114,8 @@ def locate_elements(
     rule = f"be no larger than the array, of shape {list(arr.shape)}, on the other axes"
     require(fits, argument, rule, list(indices.shape))
     along = locate((arr.shape[axis],), 0, {argument: indices}, from_end=from_end)
-    dtype = dtypes.int32 if arr.size < 2**31 else dtypes.available(dtypes.int64)
-    ids = jnp.zeros((), dtype)
-    for i, size in enumerate(arr.shape):
-        ids = ids * size + (along.ids if i == axis else lax.broadcasted_iota(dtype, along.shape, i))
+    ids = [lax.broadcasted_iota(dtypes.int32, indices.shape, i) for i in range(arr.ndim)]
+    ids[axis] = along.ids[0]
     return Address((), arr.shape, (), ids, along.valid)
 
 

@@ -92,7 +92,7 @@ def masked_scatter(x: Array, mask: Array, value: Array) -> Array:
 
 
 def _is_mask(index: Any) -> bool:
-    return bool(jnp.result_type(index) == dtypes.bool_)
+    return bool(getattr(index, "dtype", None) == dtypes.bool_)
 
 
 def _fills_one_mask(x: Any, indices: Sequence[Any], value: Any) -> bool:

@@ -17,8 +17,10 @@ from jaxops.core.checks import (
     require_real,
     require_shape,
 )
+from jaxops.core.definition import Arguments
 from jaxops.core.promotion import is_python_number, widen
 from jaxops.errors import ArgumentTypeError
+from jaxops.ops.creation import as_filler, filler_check
 from jaxops.ops.indexing.addressing import (
     check_along,
     check_points,
@@ -75,8 +77,8 @@ def scatter(x: Array, index: Array, updates: Array, overwrite: bool = True) -> A
     """
     require_holds(x, updates=updates)
     at = locate_along(x, index, 0)
-    if at.ids.ndim and updates.ndim:
-        updates = updates[: len(at.ids)]  # Paddle ignores spare rows
+    if at.valid.ndim and updates.ndim:
+        updates = updates[: len(at.valid)]  # Paddle ignores spare rows
     require_shape(updates, "updates", at.shape, "a row of x for each index")
     return write(x, at, updates, "assign" if overwrite else "add", include_self=False)
 
@@ -132,7 +134,12 @@ def index_add(x: Array, index: Array, axis: int, value: Array, alpha: Scalar = 1
     return write(x, at, terms * as_scalar(alpha, "alpha", terms.dtype), "add")
 
 
-@op(check=check_along("index", "x"), inplace=True)
+def _check_fill(a: Arguments) -> None:
+    check_along("index", "x")(a)
+    filler_check("value")(a)
+
+
+@op(check=_check_fill, inplace=True)
 def index_fill(x: Array, index: Array, axis: int, value: Scalar) -> Array:
     """``x`` with the slices along ``axis`` that ``index`` names filled with one number.
 
@@ -140,8 +147,7 @@ def index_fill(x: Array, index: Array, axis: int, value: Scalar) -> Array:
     [[0.0, 7.0], [0.0, 7.0]]
     """
     require_holds(x, value=value)
-    fill = as_scalar(value, "value", dtypes.accumulator(x.dtype))
-    return write(x, locate_along(x, index.ravel(), axis), fill)
+    return write(x, locate_along(x, index.ravel(), axis), as_filler(value, "value", x.dtype))
 
 
 def _put_elements(

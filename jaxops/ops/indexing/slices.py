@@ -21,6 +21,7 @@ from jaxops.core.checks import (
 )
 from jaxops.core.indices import in_range, poison
 from jaxops.core.promotion import widen
+from jaxops.ops.diagonals import fill_diagonal_tensor
 from jaxops.ops.indexing.addressing import check_along
 
 _ALL = builtins.slice(None)
@@ -190,14 +191,4 @@ def diagonal_scatter(x: Array, y: Array, offset: int = 0, axis1: int = 0, axis2:
     require(x.ndim >= 2, "x", "have at least 2 dimensions", f"shape {list(x.shape)}")
     pair = as_axis(axis1, x.ndim, "axis1"), as_axis(axis2, x.ndim, "axis2")
     require(pair[0] != pair[1], "axis2", f"differ from axis1 ({axis1})", axis2)
-    matrices, shift = jnp.moveaxis(x, pair, (-2, -1)), as_int(offset, "offset")
-    *batch, height, width = matrices.shape
-    above = max(-shift, 0)
-    length = max(min(height - above, width - max(shift, 0)), 0)
-    require_shape(y, "y", (*batch, length), "that of the diagonal")
-    if not y.size:
-        return x
-    gaps = [(0, 0)] * len(batch) + [(above, height - above - length)]
-    by_row = jnp.pad(fitted(y, "y", y.shape, x), gaps)
-    updated = jnp.where(jnp.eye(height, width, shift, bool), by_row[..., None], matrices)
-    return jnp.moveaxis(updated, (-2, -1), pair)
+    return fill_diagonal_tensor(x, y, offset, *pair)
