@@ -9,7 +9,7 @@ f32 = np.float32
 
 @pytest.fixture
 def rng():
-    return np.random.default_rng(integers(0, 2**31))
+    return np.random.default_rng(integers(0, 2**31, 1))
 
 
 def pick(rng, *options):
