@@ -219,12 +219,13 @@ def local_response_norm(
     axis, count = channel_axis_of(x, data_format), as_int(size, "size", 1)
     if not x.size:
         return x
-    rows = widen(x, x.dtype).reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
+    first = jnp.moveaxis(widen(x, x.dtype), axis, 1)  # sums along the last axis do not vectorise
+    rows = first.reshape(*first.shape[:2], -1)
     sums = window_sums(rows * rows, window_along(count, padding=(count // 2, (count - 1) // 2)))
     base = as_scalar(k, "k", rows.dtype) + as_scalar(alpha, "alpha", rows.dtype) / count * sums
     # Unlike pow, exp and log vectorise on CPU.
     y = rows * jnp.exp(-as_scalar(beta, "beta", rows.dtype) * jnp.log(base))
-    return y.reshape(x.shape).astype(x.dtype)
+    return jnp.moveaxis(y.reshape(first.shape), 1, axis).astype(x.dtype)
 
 
 class BatchNormResult(NamedTuple):

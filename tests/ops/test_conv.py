@@ -93,7 +93,9 @@ ROWS = [
         groups=2,
         ref=transposed,
     ).quick(),
-    Row(F.conv3d_transpose, draw(1, 2, 2, 2, 2), draw(2, 2, 2, 3, 1), ref=transposed).quick(),
+    Row(
+        F.conv3d_transpose, draw(1, 2, 2, 2, 2), draw(2, 2, 2, 3, 1), None, 2, ref=transposed
+    ).quick(),
     Row(F.unfold, draw(2, 2, 5, 4), [3, 2], [2, 1], 1, [1, 2], ref=unfold),
     Row(F.unfold, draw(1, 1, 13, 12), 12, 1, ref=unfold).quick(),
     Row(F.fold, draw(2, 12, 12), [5, 4], [3, 2], [2, 1], 1, [1, 2], ref=fold),
@@ -129,8 +131,8 @@ def test_an_empty_batch():
 
 @pytest.mark.parametrize("dtype", [np.int32, np.complex64])
 def test_fold_undoes_unfold_of_disjoint_patches(dtype):
-    x = (9 * draw(1, 2, 4, 6)).astype(dtype)
-    np.testing.assert_array_equal(F.fold(F.unfold(x, 2, 2), [4, 6], 2, 2), x, strict=True)
+    x, window = (9 * draw(1, 2, 4, 5)).astype(dtype), (3, 3, [1, 0, 1, 1])
+    np.testing.assert_array_equal(F.fold(F.unfold(x, *window), [4, 5], *window), x, strict=True)
 
 
 def test_per_example_gradients():

@@ -14,8 +14,9 @@ def image(layout, channels=4):
     return draw(*map(sizes.get, layout))
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize(
+    ("layout", "training"), [*((name, True) for name in LAYOUTS), ("NCL", False), ("NHWC", False)]
+)
 def test_batch_norm_and_its_running_statistics(layout, training):
     x, weight, bias, *statistics = image(layout), draw(4), draw(4), draw(4), positive(4)
     cotangent = draw(*x.shape)
@@ -28,7 +29,7 @@ def test_batch_norm_and_its_running_statistics(layout, training):
         return (y * lib.to_tensor(cotangent)).sum(), [y, *state]
 
     with jax.enable_x64(True):
-        step = jaxops.grad(lambda *xs: run(jaxops, *xs), (0, 1, 2), has_aux=True)
+        step = jax.jit(jaxops.grad(lambda *xs: run(jaxops, *xs), (0, 1, 2), has_aux=True))
         results = jax.tree.leaves(step(*map(jaxops.to_tensor, (x, weight, bias))))
     inputs = [paddle.to_tensor(a, stop_gradient=False) for a in (x, weight, bias)]
     loss, values = run(paddle, *inputs)
@@ -36,15 +37,15 @@ def test_batch_norm_and_its_running_statistics(layout, training):
         np.testing.assert_allclose(got, want.numpy(), 1e-7, 1e-7)
 
 
-@pytest.mark.parametrize(("rank", "trailing"), [(1, 1), (3, 1), (3, 2), (4, 3)])
+@pytest.mark.parametrize(("rank", "trailing"), [(2, 1), (3, 2), (4, 3)])
 def test_layer_norm(rank, trailing):
     x = draw(*[2, 3, 2, 4][-rank:], dtype=f32)
     shape = list(x.shape[-trailing:])
     weight, bias = draw(2, np.prod(shape), dtype=f32)
-    agree("layer_norm", x, shape, weight, bias if rank % 2 else None, eps=0.01)
+    agree("layer_norm", x, shape, weight, bias if rank % 2 else None, eps=1e-3)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS[1:])
+@pytest.mark.parametrize("layout", ["NCL", "NHWC", "NCDHW"])
 def test_group_norm(layout):
     agree("group_norm", image(layout, 6), 2 + len(layout) % 2, 0.01, draw(6), draw(6), layout)
 

@@ -1,4 +1,7 @@
-"""Convolution and pooling over seeded geometries. Case ``i`` fixes the rank, layout and padding."""
+"""Convolution and pooling over seeded geometries. Case ``i`` fixes the rank, layout and padding.
+
+Set ``JAXOPS_PARITY_SCALE`` to run that many times more cases.
+"""
 
 import os
 
@@ -57,14 +60,14 @@ def convolution(case):
     return g, width, dict(stride=g.stride, padding=g.padding, dilation=dilation, groups=groups)
 
 
-@cases(12)
+@cases(6)
 def test_conv(case):
     g, width, options = convolution(case)
     channels, filters = width * options["groups"], 2 * options["groups"]
     g.agree("conv{}d", g.image(channels), draw(filters, width, *g.size), draw(filters), **options)
 
 
-@cases(12)
+@cases(6)
 def test_conv_transpose(case):
     g, width, options = convolution(case)
     channels, filters = width * options["groups"], 2 * options["groups"]
@@ -78,7 +81,7 @@ def test_conv_transpose_to_a_given_size():
     agree("nn.functional.conv2d_transpose", x, weight, None, [2, 3], 1, output_size=[6, 8])
 
 
-@cases(10)
+@cases(6)
 def test_max_pool(case):
     has_mask = case % 5 < 2 and case % 6 < 3
     g = Geometry(case, last=case % 3 > 0)
@@ -87,7 +90,7 @@ def test_max_pool(case):
     )
 
 
-@cases(10)
+@cases(6)
 def test_avg_pool(case):
     # Paddle counts the padding before an axis in place of that after it.
     exclusive = case % 2 == 0

@@ -79,6 +79,20 @@ class Pointwise(Native):
         return jnp.moveaxis(jnp.moveaxis(x, axis, -1) @ w.reshape(w.shape[:2]).T, -1, axis)
 
 
+class StridedVolume(Native):
+    """Three spatial axes and a stride, where XLA's CPU input gradient is 50 times slower."""
+
+    def input(self, w: Array, y: Array) -> Array:
+        axis, channels = self.window.channel_axis, w.shape[1]
+        by_tap = w.reshape(len(w), channels, -1).swapaxes(1, 2).reshape(len(w), -1)
+        shares = jnp.moveaxis(jnp.moveaxis(y, axis, -1) @ by_tap, -1, axis)
+
+        def share(tap: int, seen: Array) -> Array:
+            return lax.slice_in_dim(seen, tap * channels, (tap + 1) * channels, axis=axis)
+
+        return self.window.spread([shares], share, self.conv.input_shape)
+
+
 class Depthwise(Native):
     """One channel in each group: a sum of shifted slices times taps, in one fusion."""
 
@@ -140,8 +154,12 @@ class GroupByGroup(Native):
 
 def for_cpu(conv: Convolution) -> Native:
     """The fastest form for this class of shapes on CPU."""
+    window = conv.window
+    is_small = window.n_taps <= MAX_UNROLLED_TAPS
     if conv.groups == 1:
-        return Pointwise(conv) if conv.window.n_taps == 1 else Native(conv)
-    if conv.weight_shape[1] == 1 and conv.window.n_taps <= MAX_UNROLLED_TAPS:
+        if len(window.size) == 3 and max(window.stride) > 1 and is_small:
+            return StridedVolume(conv)
+        return Pointwise(conv) if window.n_taps == 1 else Native(conv)
+    if conv.weight_shape[1] == 1 and is_small:
         return Depthwise(conv)
     return GroupByGroup(conv)

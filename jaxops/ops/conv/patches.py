@@ -31,6 +31,8 @@ def _window(kernel_sizes: Sizes, strides: Sizes, paddings: Sizes, dilations: Siz
 
 def _gather(x: Array, window: Window) -> Array:
     """``[batch, channels, taps, *positions]`` from images."""
+    if window.n_taps <= 16:
+        return jnp.stack(window.taps(x), 2)
     counts, patches = window.counts(x.shape), window.pad(x, window.padding)
     for axis in (1, 0):
         taps = jnp.arange(window.size[axis])[:, None] * window.dilation[axis]
@@ -40,7 +42,13 @@ def _gather(x: Array, window: Window) -> Array:
 
 
 def _overlap(patches: Array, window: Window, shape: _Shape) -> Array:
-    """The transpose of ``_gather``, without a scatter where the window is small."""
+    """The transpose of ``_gather``, with a scatter only for large windows that overlap."""
+    if window.stride == window.size == window.extent:
+        tiles = patches.reshape(*shape[:2], *window.size, *patches.shape[3:])
+        covered = [n * k for n, k in zip(patches.shape[3:], window.size, strict=True)]
+        axes = zip(shape[2:], covered, window.padding, strict=True)
+        pads = [(-low, n + low - length) for n, length, (low, _) in axes]
+        return window.pad(tiles.transpose(0, 1, 4, 2, 5, 3).reshape(*shape[:2], *covered), pads)
     if window.n_taps > MAX_UNROLLED_TAPS:
         images = jnp.zeros_like(patches, shape=shape)
         total: Array = jax.linear_transpose(lambda x: _gather(x, window), images)(patches)[0]

@@ -12,7 +12,7 @@ from jaxops.core import Key, nn_op
 from jaxops.core.checks import require, require_float, require_rank
 from jaxops.core.promotion import widen
 from jaxops.ops.bits import unit_uniform
-from jaxops.ops.pool.forms import better, candidates, values_at
+from jaxops.ops.pool.forms import first_maxima, plane_positions, values_at
 from jaxops.ops.windows import Sizes, is_channels_last, per_axis, require_plane
 
 OutputSize: TypeAlias = int | Sequence[int | None]
@@ -24,9 +24,12 @@ class _Spans(NamedTuple):
     starts: Any
     stops: Any
     width: int
+    are_tiles: bool = False
 
     def gather(self, x: Array, axis: int) -> Array:
         """``axis`` split into (window, tap). A short window repeats its last element."""
+        if self.are_tiles:
+            return x.reshape(*x.shape[:axis], len(self.starts), self.width, *x.shape[axis + 1 :])
         taps = jnp.minimum(self.starts[:, None] + jnp.arange(self.width), self.stops[:, None] - 1)
         return jnp.take(x, taps, axis, mode="clip")
 
@@ -43,15 +46,14 @@ def _output_counts(x: Array, axes: Sequence[int], output_size: Any) -> tuple[int
 def _adaptive_spans(length: int, count: int) -> _Spans:
     edges = np.arange(count + 1) * length
     starts, stops = edges[:-1] // count, -(-edges[1:] // count)
-    return _Spans(starts, stops, int((stops - starts).max()))
+    return _Spans(starts, stops, int((stops - starts).max()), length % count == 0)
 
 
 def _adaptive_means(x: Array, axis: int, count: int) -> Array:
     """Means over ``count`` windows of one axis, which overlap unless ``count`` divides it."""
-    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    if length % count == 0:
-        return x.reshape(*before, count, length // count, *after).mean(axis + 1)
-    spans = _adaptive_spans(length, count)
+    spans, after = _adaptive_spans(x.shape[axis], count), x.shape[axis + 1 :]
+    if spans.are_tiles:
+        return spans.gather(x, axis).mean(axis + 1)
     widths = (spans.stops - spans.starts).reshape(count, 1, *[1] * len(after))
     is_inside = jnp.arange(spans.width).reshape(-1, *[1] * len(after)) < widths
     sums = jnp.where(is_inside, spans.gather(x, axis), 0).sum(axis + 1)
@@ -74,13 +76,12 @@ def _span_maxima(
 ) -> Array | tuple[Array, Array]:
     """Max pooling of channels-first images, one axis at a time."""
     axes, wide = range(2, x.ndim), widen(x, x.dtype)
-    best, loser = candidates(wide, axes)
+    best, positions = lax.stop_gradient(wide), plane_positions(x, axes)
     for axis, span in zip(axes, spans, strict=True):
-        best = lax.reduce(
-            tuple(span.gather(part, axis) for part in best), loser, better, [axis + 1]
-        )
-    y = values_at(wide, best[1], axes).astype(x.dtype)
-    return (y, best[1]) if return_mask else y
+        seen = span.gather(best, axis), span.gather(positions, axis)
+        best, positions = first_maxima(*seen, axis + 1)
+    y = values_at(wide, positions, axes).astype(x.dtype)
+    return (y, positions) if return_mask else y
 
 
 def _adaptive_max_pool(

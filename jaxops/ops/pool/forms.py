@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,10 @@ from jax import Array, lax
 from jaxops import dtypes
 from jaxops.ops.conv.forms import Convolution
 from jaxops.ops.conv.primitive import convolve
+from jaxops.ops.numerics import extreme
 from jaxops.ops.windows import MAX_UNROLLED_TAPS, Window
+
+_NOWHERE = dtypes.int32.type(2**31 - 1)
 
 
 def _reduce_window(x: Any, identity: Any, combine: Callable[..., Any], window: Window) -> Any:
@@ -69,28 +72,47 @@ def window_sums(x: Array, window: Window) -> Array:
     return sums
 
 
-Candidates: TypeAlias = tuple[Array, Array]
-"""Values, and their flat positions in the plane."""
-
-
-def candidates(x: Array, axes: Sequence[int]) -> tuple[Candidates, tuple[Any, Any]]:
-    """Each element of a plane that spans ``axes``, and a candidate that loses to them all."""
+def plane_positions(x: Array, axes: Sequence[int]) -> Array:
+    """Flat positions in the plane that spans ``axes``, shaped to broadcast against ``x``."""
     plane = [n if axis in axes else 1 for axis, n in enumerate(x.shape)]
-    positions = jnp.arange(math.prod(plane), dtype=dtypes.int32).reshape(plane)
-    loser = (x.dtype.type(-math.inf), dtypes.int32.type(2**31 - 1))
-    return (lax.stop_gradient(x), jnp.broadcast_to(positions, x.shape)), loser
+    return jnp.arange(math.prod(plane), dtype=dtypes.int32).reshape(plane)
 
 
-def better(a: Candidates, b: Candidates) -> Candidates:
-    """NaN wins, then the larger value, then the earlier position."""
-    is_tie = (a[0] == b[0]) | ((a[0] != a[0]) & (b[0] != b[0]))
-    keeps_a = jnp.where(is_tie, a[1] < b[1], (a[0] > b[0]) | (a[0] != a[0]))
-    return jnp.where(keeps_a, a[0], b[0]), jnp.where(keeps_a, a[1], b[1])
+def _position_if_winner(values: Array, positions: Array, maxima: Array) -> Array:
+    """The position of each value that is NaN or the maximum. The least of these has won."""
+    return jnp.where((values == maxima) | (values != values), positions, _NOWHERE)
+
+
+def _better(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+    top = jnp.maximum(a[0], b[0])
+    return top, jnp.minimum(_position_if_winner(*a, top), _position_if_winner(*b, top))
+
+
+def first_maxima(values: Array, positions: Array, axis: int) -> tuple[Array, Array]:
+    """The maxima along an axis, and the least of the ``positions`` at which each is found."""
+    if values.shape[axis] > 16:  # only then do two vectorised passes beat one that is not
+        top = extreme(values, [axis], keepdims=True, largest=True)
+        return top.squeeze(axis), _position_if_winner(values, positions, top).min(axis)
+    operands = (values, jnp.broadcast_to(positions, values.shape))
+    return lax.reduce(operands, (values.dtype.type(-math.inf), _NOWHERE), _better, [axis])
 
 
 def first_maximum_positions(x: Array, window: Window) -> Array:
     """For each window, the flat position in the plane of its first NaN or else first maximum."""
-    found: Array = _reduce_window(*candidates(x, window.axes), better, window)[1]
+
+    def native(x: Array, positions: Array) -> Any:
+        operands = (x, jnp.broadcast_to(positions, x.shape))
+        return _reduce_window(operands, (x.dtype.type(-math.inf), _NOWHERE), _better, window)[1]
+
+    def unrolled(x: Array, positions: Array) -> Array:
+        maxima = _unrolled_maxima(x, window)
+        taps = zip(window.taps(x, -math.inf), window.taps(positions, _NOWHERE), strict=True)
+        return functools.reduce(jnp.minimum, (_position_if_winner(*tap, maxima) for tap in taps))
+
+    tuned = unrolled if window.n_taps <= MAX_UNROLLED_TAPS else native
+    found: Array = lax.platform_dependent(
+        lax.stop_gradient(x), plane_positions(x, window.axes), cpu=tuned, default=native
+    )
     return found
 
 
