@@ -297,6 +297,7 @@ def test_extreme_inputs(loss, args, options, value, gradient):
         (F.cross_entropy, [labels + 1]),
         (F.nll_loss, [labels + 1]),
         (F.dice_loss, [labels[:, None] + 1]),
+        (lambda x, y: F.margin_cross_entropy(x + 2, y), [labels]),
         (F.multi_margin_loss, [labels + 1]),
         (F.multi_label_margin_loss, [labels[:, None] + 1]),
         (lambda x, y: F.hsigmoid_loss(x, y, 4, x32).sum(), [labels + 1]),

@@ -25,6 +25,8 @@ def test_against_the_layer(op, kind, structure, options, sequence_length):
     names = [name for name in parameters if "cell" in name]
     count, x = layer.num_layers * layer.num_directions, draw(4, 4, 2, dtype=f32)
     h, c = (draw(count, 4, size, dtype=f32) for size in (layer.proj_size or 3, 3))
+    if sequence_length is not None and layer.num_directions == 2:
+        h *= 0  # Paddle's gradient of weight_hh_reverse leaves out a short sample's initial state
     given = x, (h, c) if op is F.lstm else h
 
     def total(results):

@@ -13,6 +13,7 @@ from jaxops.core.checks import (
     require_broadcasts_to,
     require_choice,
     require_float,
+    require_real,
     require_shape,
 )
 from jaxops.core.definition import Arguments
@@ -21,6 +22,9 @@ from jaxops.ops.activation import log_normalised, normalised_exp
 from jaxops.ops.dropout import check_rate
 from jaxops.ops.loss.common import log_normaliser, real_operands, reduce_loss, weighted
 from jaxops.ops.loss.labels import Targets, check_ids, class_axis
+
+# The product of two unit vectors may round to just beyond 1, most of all in bfloat16.
+_LARGEST_ROUNDED_COSINE = 1 + 2**-6
 
 
 def _smoothed(label: Array, epsilon: Array | float, prior: Array | float) -> Array:
@@ -102,6 +106,7 @@ def cross_entropy(
     200.0
     """
     require_float(input=input)
+    require_real(label=label)
     require(0 <= label_smoothing <= 1, "label_smoothing", "be in [0, 1]", label_smoothing)
     along = class_axis(input, "input", axis)
     classes = input.shape[along]
@@ -125,7 +130,12 @@ def cross_entropy(
     return reduce_loss(losses, reduction, weights if input.size else None).astype(dtype)
 
 
-@nn_op(check=lambda a: a.soft_label or check_ids(a.label, a.logits, a.axis, a.ignore_index))
+def _check_hard_labels(a: Arguments) -> None:
+    if not a.soft_label:
+        check_ids(a.label, a.logits, a.axis, a.ignore_index)
+
+
+@nn_op(check=_check_hard_labels)
 def softmax_with_cross_entropy(
     logits: Array,
     label: Array,
@@ -143,6 +153,7 @@ def softmax_with_cross_entropy(
     [[200.0]]
     """
     require_float(logits=logits)
+    require_real(label=label)
     along = class_axis(logits, "logits", axis)
     dtype, (scores,) = real_operands(logits=logits)
     if soft_label:
@@ -197,10 +208,11 @@ def dice_loss(input: Array, label: Array, epsilon: Scalar = 1e-5) -> Array:
 
 def _with_angular_margin(cosine: Array, factor: Array, offset: Array) -> Array:
     """``cos(factor * acos(cosine) + offset)``, whose gradient is taken as 0 at -1 and 1."""
-    at_pole = jnp.abs(cosine) >= 1  # a normalised product may round to just beyond 1
-    inside = jnp.arccos(jnp.where(at_pole, 0, cosine))
+    unchanged = (factor == 1) & (offset == 0)
+    at_pole = (jnp.abs(cosine) >= 1) & (jnp.abs(cosine) <= _LARGEST_ROUNDED_COSINE)
+    inside = jnp.arccos(jnp.where(at_pole | unchanged, 0, cosine))
     angle = jnp.where(at_pole, jnp.where(cosine > 0, 0, math.pi), inside)
-    return jnp.where((factor == 1) & (offset == 0), cosine, jnp.cos(factor * angle + offset))
+    return jnp.where(unchanged, cosine, jnp.cos(factor * angle + offset))
 
 
 @nn_op(check=lambda a: check_ids(a.label, a.logits))

@@ -112,7 +112,7 @@ def _ctc_forward(stay: Array, emit: Array, ids: Array, running: Array) -> Array:
 
 
 def _check_ctc(a: Arguments) -> None:
-    if len(shape := getattr(a.log_probs, "shape", ())) == 3:
+    if len(shape := np.shape(a.log_probs)) == 3:
         used = _check_batch(a, a.labels, "labels", shape[0], shape[2])
         refuse_values(used, "labels", "not hold the blank", lambda ids: ids == a.blank)
 
@@ -192,7 +192,7 @@ def _rnnt_forward(stay: Array, emit: Array, steps: Array) -> Array:
 
 
 def _check_rnnt(a: Arguments) -> None:
-    if len(shape := getattr(a.input, "shape", ())) == 4:
+    if len(shape := np.shape(a.input)) == 4:
         require_in_range(a.label_lengths, "label_lengths", 0, shape[2])
         _check_batch(a, a.label, "label", shape[1], shape[3])
 
