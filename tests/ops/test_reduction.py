@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from scipy import special
@@ -29,8 +30,16 @@ ROWS = [
     Row(jo.any, flags(5, 2), 1, ref=np.any),
     Row(jo.argmax, lattice(4, 6), 1, ref=np.argmax),
     Row(jo.argmin, lattice(4, 6), ref=np.argmin),
-    Row(jo.cumsum, draw(3, 4), 1, ref=np.cumsum),
-    Row(jo.cumsum, draw(3, 70), 0, ref=np.cumsum).quick(),
+    Row(jo.amax, lattice(4, 3), dim=0, ref=lambda x: x.max(0)),
+    Row(jo.amin, lattice(4, 3), [0, 1], True, ref=lambda x, *_: x.min(keepdims=True)),
+    Row(jo.nansum, draw(3, 4), 1, ref=np.nansum),
+    Row(jo.nanmean, draw(3, 4), 1, ref=np.nanmean),
+    Row(jo.count_nonzero, lattice(3, 4), 0, ref=np.count_nonzero),
+    Row(jo.reduce_as, draw(2, 3, 4), flags(3, 1), ref=lambda x, _: x.sum((0, 2))[:, None]),
+    Refusal(jo.reduce_as, x32, x32[:2], says="target must broadcast to shape"),
+    Refusal(jo.reduce_as, np.full(3, 2**30, np.int32), 0, says="overflows int32"),
+    Refusal(jo.nansum, np.full(3, 2**30, np.int32), says="overflows int32"),
+    Refusal(jo.argmax, x32, dtype="float32", says="dtype must have the int32 or int64"),
     Refusal(jo.sum, x32, 2, says=r"axis must be in \[-2, 2\)"),
     Refusal(jo.sum, x32, [0, 0], says="name each axis once"),
     Refusal(jo.sum, np.full(3, 2**30, np.int32), says="overflows int32"),
@@ -58,3 +67,30 @@ def test_half_precision_sums_accumulate_in_float32():
 
 def test_variance_survives_a_large_mean():
     np.testing.assert_allclose(jo.var(np.array([1, 2, 3], f32) + 1e6), 1, rtol=1e-6)
+
+
+def test_integer_results_neither_wrap_nor_truncate():
+    assert jo.sum(np.full(2, 200, np.uint8)) == 400
+    assert jo.mean(np.array([1, 2], np.int32)) == 1.5
+
+
+def test_sum_takes_keepdim_in_third_place():
+    assert jo.sum(np.ones((2, 3), np.int32), 0, True).tolist() == [[2, 2, 2]]
+
+
+def test_skipped_nans_get_no_gradient():
+    x = np.array([[1, np.nan, 3], [np.nan] * 3], f32)
+    np.testing.assert_array_equal(jo.nanmean(x, 1), [2, np.nan])
+    gradient = jax.grad(lambda x: jo.nansum(jo.nanmean(x, 1)))(x)
+    assert gradient.tolist() == [[0.5, 0, 0.5], [0, 0, 0]]
+
+
+def test_gradients_are_zero_at_no_spread_and_no_mass():
+    assert not jax.grad(jo.std)(np.full(3, 2, f32)).any()
+    x = np.array([[-np.inf, -np.inf], [0, 0]], f32)
+    gradient = jax.grad(lambda x: jo.logsumexp(jo.logsumexp(x, 1)))(x)
+    assert gradient.tolist() == [[0, 0], [0.5, 0.5]]
+
+
+def test_the_mean_of_nothing_is_nan():
+    np.testing.assert_array_equal(jo.mean(np.zeros((2, 0), f32), 1), [np.nan, np.nan])

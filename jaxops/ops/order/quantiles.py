@@ -39,7 +39,7 @@ def _rank_range(rows: Array, skips_nan: bool) -> tuple[Array, Array]:
     last = rows.shape[-1] - 1
     nans = jnp.isnan(rows).sum(-1, dtypes.int32, keepdims=True)
     if skips_nan:
-        return jnp.zeros_like(nans), jnp.maximum(last - nans, 0)
+        return jnp.zeros_like(nans), last - nans
     return jnp.minimum(nans, 1) * last, jnp.full_like(nans, last)
 
 
@@ -78,6 +78,7 @@ def _median(x: Array, axis: Axes, keepdim: bool, mode: str, skips_nan: bool) -> 
     require_real(x=x)
     rows, shape = _as_rows(widen(x, dtype), axis, keepdim)
     first, last = _rank_range(rows, skips_nan)
+    last = jnp.maximum(last, 0)
     lower = first + (last - first) // 2
     low, high = _at_ranks(rows, lower, last - (lower - first), True)
     if mode == "avg":
@@ -164,7 +165,8 @@ def _quantile(
     place = fractions * (last - first).astype(fractions.dtype)
 
     def rank(rounded: Array) -> Array:
-        return jnp.clip(first + rounded.astype(dtypes.int32), first, last)
+        # A row of nothing but NaN has ranks of -1, which wrap around to one of those.
+        return jnp.minimum(first + rounded.astype(dtypes.int32), jnp.abs(last)) % rows.shape[-1]
 
     rounding = {"higher": jnp.ceil, "nearest": jnp.round}.get(interpolation, jnp.floor)
     lower = rank(rounding(place))

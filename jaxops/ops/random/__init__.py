@@ -50,7 +50,8 @@ def _draw_dtype(dtype: DTypeLike | None, default: DType = dtypes.float32) -> DTy
 
 
 def check_std(a: Arguments) -> None:
-    require_values(a.std, "std", "not be negative", lambda std: ~(std < 0))
+    """An array may hold signed scales, as in Paddle: the distribution is symmetric."""
+    require(not isinstance(a.std, int | float) or a.std >= 0, "std", "not be negative", a.std)
 
 
 def check_interval(a: Arguments) -> None:

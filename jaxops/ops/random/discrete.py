@@ -25,6 +25,7 @@ from jaxops.core.staging import concrete
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.ops.bits import integers_below, open_uniform, random_bits, unit_uniform
 from jaxops.ops.cumulative import running
+from jaxops.ops.numerics import true_divide
 from jaxops.ops.order.forms import stable_order, top_positions
 from jaxops.ops.order.keys import to_keys
 from jaxops.ops.order.search import insertion_points
@@ -161,7 +162,7 @@ def _check_weights(a: Arguments) -> None:
 
 def _with_replacement(key: Array, weights: Array, shape: Sequence[int]) -> Array:
     last = weights.ndim - 1
-    bounds = running(jnp.add, 0, weights / weights.max(-1, keepdims=True), last)
+    bounds = running(jnp.add, 0, true_divide(weights, weights.max(-1, keepdims=True)), last)
     # Sums in another order may round differently. A weight of 0 must still get no width.
     bounds = running(jnp.maximum, 0, jnp.where(weights > 0, bounds, 0), last)
     spots = unit_uniform(key, shape, weights.dtype) * bounds[..., -1:]

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxops import dtypes
@@ -18,7 +19,7 @@ from jaxops.core.definition import Arguments
 from jaxops.core.indices import poison
 from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.ops.bits import open_uniform, unit_normal
-from jaxops.ops.random import random_op
+from jaxops.ops.random import random_op, require_values
 from jaxops.ops.random.discrete import require_amount, require_probability
 
 _LEAST_MEAN = 10  # the hats below need a mean this large; smaller ones invert the distribution
@@ -42,15 +43,21 @@ def _until_accepted(
 
 
 def _parameter(x: Array) -> tuple[Array, Array]:
-    """``x`` ready to compute with, and where it is finite and not negative. Elsewhere it is 0."""
+    """``x`` to compute with, and where it is finite. Elsewhere, and if negative, it is 0."""
     values = lax.stop_gradient(widen(x, inexact_dtype(x)))
-    valid = (values >= 0) & (values < jnp.inf)
-    return jnp.where(valid, values, 0), valid
+    valid = jnp.isfinite(values)
+    return jnp.where(valid & (values > 0), values, 0), valid
 
 
-@random_op(check=lambda a: require_amount(a.x, "x"))
+def _check_finite(a: Arguments) -> None:
+    require_values(a.x, "x", "be finite", np.isfinite)
+
+
+@random_op(check=_check_finite)
 def standard_gamma(x: Array, *, key: Key) -> Array:
     """Draws from gamma distributions of shape ``x`` and scale 1, by Marsaglia and Tsang's method.
+
+    Draws are at least the smallest normal float, which a shape of 0 or less gives, as in Paddle.
 
     >>> bool(jaxops.standard_gamma(jnp.array(1000.0)) > 800)
     True
@@ -105,9 +112,11 @@ def _under_hat(
     return k, jnp.log(open_uniform(second, b.shape, b.dtype) / (a / margin**2 + b))
 
 
-@random_op(check=lambda a: require_amount(a.x, "x"))
+@random_op(check=_check_finite)
 def poisson(x: Array, *, key: Key) -> Array:
     """Draws from Poisson distributions of mean ``x``, in the dtype of ``x``.
+
+    A negative mean counts as 0, as in Paddle.
 
     >>> jaxops.poisson(jnp.zeros(2)).tolist()
     [0.0, 0.0]
@@ -142,7 +151,7 @@ def binomial(count: Array, prob: Array, *, key: Key) -> Array:
     require_real(count=count, prob=prob)
     shape, integer = require_broadcastable(count=count, prob=prob), dtypes.available(dtypes.int64)
     chance, valid = _parameter(jnp.broadcast_to(prob, shape))
-    valid &= (chance <= 1) & (count >= 0) & jnp.isfinite(count)
+    valid &= (prob >= 0) & (prob <= 1) & (count >= 0) & jnp.isfinite(count)
     trials = jnp.where(valid, count, 0).astype(integer)
     n, p = trials.astype(chance.dtype), jnp.minimum(chance, 1 - chance)
     mean, spread = n * p, jnp.sqrt(n * p * (1 - p))

@@ -1,0 +1,72 @@
+import jax
+import numpy as np
+import pytest
+from scipy import integrate
+
+import jaxops as jo
+from tests.ops.table import Refusal, Row, run
+from tests.samples import bf16, draw, f32, integers, lattice
+
+x32 = draw(3, 4, dtype=f32)
+
+
+def running_extreme(ufunc):
+    def reference(x, axis):
+        values = ufunc.accumulate(x, axis)
+        places = np.indices(x.shape)[axis]
+        return values, np.maximum.accumulate(np.where(values == x, places, 0), axis)
+
+    return reference
+
+
+ROWS = [
+    Row(jo.cumsum, draw(3, 4), 1, ref=np.cumsum),
+    Row(jo.cumprod, lattice(4, 8), 0, ref=np.cumprod),
+    Row(jo.logcumsumexp, 5 * draw(4, 8), 0, ref=np.logaddexp.accumulate),
+    Row(jo.cummax, draw(4, 8), 0, ref=running_extreme(np.maximum)),
+    Row(jo.cummin, draw(4, 8), 0, ref=running_extreme(np.minimum)),
+    Row(jo.trapezoid, draw(4, 3), draw(4), axis=0, ref=lambda y, x: np.trapezoid(y, x, axis=0)),
+    Row(
+        jo.cumulative_trapezoid,
+        draw(2, 4),
+        dx=draw(),
+        ref=lambda y, dx: integrate.cumulative_trapezoid(y, dx=dx),
+    ),
+    Refusal(jo.cumsum, np.full(3, 2**30, np.int32), says="overflows int32"),
+    Refusal(jo.cumprod, x32, 2, says=r"dim must be in \[-2, 2\)"),
+    Refusal(jo.cummax, x32, dtype="int8", says="dtype must have the int32 or int64"),
+    Refusal(jo.logcumsumexp, x32, dtype="int32", says="dtype must be a floating-point"),
+    Refusal(jo.trapezoid, x32, x32, 1.0, says="dx must be left out"),
+    Refusal(jo.trapezoid, x32, x32[0, :2], says="x must have 4 points"),
+]
+test_row = run(ROWS)
+
+
+@pytest.mark.parametrize("shape", [(11, 50), (2, 50_001)])
+def test_blocks_and_chunks_join_up(shape):
+    x = integers(-900, 900, *shape)
+    np.testing.assert_array_equal(jo.cumsum(x, 1), x.cumsum(1))
+    np.testing.assert_array_equal(jo.cummax(x, 1), running_extreme(np.maximum)(x, 1))
+
+
+def test_long_sums_stay_accurate():
+    assert jo.cumsum(np.ones(4096, bf16))[-1] == 4096
+    totals = jo.logcumsumexp(np.zeros(100_000, f32))
+    np.testing.assert_allclose(totals, np.log(np.arange(1, 100_001)), 1e-6)
+
+
+def test_a_zero_factor_survives_later_overflow():
+    assert not jo.cumprod(np.r_[0, np.full(9000, 10)].astype(f32), 0).any()
+
+
+def test_values_that_are_not_finite():
+    x = np.array([-np.inf, -np.inf, 1, np.inf, np.inf, np.nan, 2], f32)
+    np.testing.assert_array_equal(jo.logcumsumexp(x), [*x[:6], np.nan])
+    np.testing.assert_array_equal(jo.cummax(x), [[*x[:6], np.nan], [0, 1, 2, 3, 4, 5, 5]])
+    assert jax.grad(lambda x: jo.logcumsumexp(x)[-1])(x[:3]).tolist() == [0, 0, 1]
+
+
+def test_empty_axes():
+    empty = np.zeros((2, 0), f32)
+    assert jo.cumprod(empty, 1).shape == jo.cummin(empty, 1)[1].shape == (2, 0)
+    assert jo.trapezoid(empty).tolist() == [0, 0]
