@@ -1,9 +1,11 @@
 """Counting values in bins."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -31,6 +33,7 @@ from jaxops.ops.order.search import insertion_points
 _MOST_BINS = 2**31 - 1
 
 
+@functools.partial(jax.jit, static_argnums=2)
 def _tally(slots: Array, weights: Array | None, size: int) -> Array:
     """The count, or the total weight, in each slot. Slots from ``size`` up are dropped."""
     amounts = jnp.ones((), dtypes.available(dtypes.int64)) if weights is None else weights
@@ -60,15 +63,15 @@ def bincount(
     require_rank(x, "x", 1)
     require_shape(weights, "weights", x.shape, "that of x")
     least, integer = as_int(minlength, "minlength", 0), dtypes.available(dtypes.int64)
-    if size is None and weights is None:
-        return jnp.asarray(np.bincount(known(x, "x").astype(np.intp), minlength=least), integer)
     dtype = integer
     if weights is not None:
         dtype = weights.dtype if dtypes.is_inexact(weights.dtype) else _exact_float(weights)
         weights = widen(weights, dtype)
     if size is None:
         length = max(int(known(x, "x").max()) + 1 if x.size else 0, least)
-        return _tally(x.astype(integer), weights, length).astype(dtype)
+        slots = x.astype(integer) if x.dtype.itemsize < 4 else x
+        # Rounded up, so that few lengths need compiling.
+        return _tally(slots, weights, 1 << length.bit_length())[:length].astype(dtype)
     slots, valid = in_range(x, "x", 0, _MOST_BINS)
     totals = _tally(slots, weights, as_int(size, "size", 0)).astype(dtype)
     return poison(totals, valid.all()), jnp.max(slots + 1, initial=least).astype(integer)
@@ -103,7 +106,8 @@ def _range(
     """The given bounds or else the values' own, moved apart by ``margin`` if they coincide."""
     least, most = _extent(values, (0,))
     low, high = jnp.where(is_unset, least, low), jnp.where(is_unset, most, high)
-    return jnp.where(low == high, low - margin, low), jnp.where(low == high, high + margin, high)
+    step = jnp.maximum(margin, lax.stop_gradient(jnp.abs(low)) * jnp.finfo(low.dtype).eps)
+    return jnp.where(low == high, low - step, low), jnp.where(low == high, high + step, high)
 
 
 def _edges(low: Array, high: Array, bins: int) -> Array:

@@ -177,7 +177,10 @@ def nanmean(x: Array, axis: Axes = None, keepdim: bool = False) -> Array:
 def _variance(x: Array, axis: Axes, keepdim: bool, correction: float) -> Array:
     axes = as_axes(axis, x.ndim)
     count = _count(x, axes)
-    centred = x - _average(x, axes, True, count)
+    # Measured from one of the values, the mean is small and so is its rounding error.
+    first = x[tuple(slice(1 if i in axes else None) for i in range(x.ndim))]
+    offsets = x - lax.stop_gradient(first)
+    centred = offsets - _average(offsets, axes, True, count)
     return _average(centred * centred, axes, keepdim, builtins.max(count - correction, 0))
 
 
@@ -214,10 +217,16 @@ def std(x: Array, axis: Axes = None, unbiased: bool = True, keepdim: bool = Fals
     2.0
     """
     require_real(x=x)
+    axes = as_axes(axis, x.ndim)
 
     def deviation(x: Array) -> Array:
-        variance = _variance(x, axis, keepdim, 1 if unbiased is None else int(unbiased))
-        return jnp.where(variance == 0, 0, jnp.sqrt(jnp.where(variance == 0, 1, variance)))
+        # An exact scale, which keeps the squares in range.
+        limit = jnp.finfo(x.dtype).maxexp - 4
+        exponent = jnp.clip(jnp.frexp(finite_peak(jnp.abs(x), axes))[1], -limit, limit)
+        scale = jnp.ldexp(jnp.ones((), x.dtype), -exponent)
+        variance = _variance(x * scale, axis, True, 1 if unbiased is None else int(unbiased))
+        result = jnp.where(variance == 0, 0, jnp.sqrt(jnp.where(variance == 0, 1, variance)))
+        return result / scale if keepdim else (result / scale).squeeze(axes)
 
     return floatwise(deviation, x)
 

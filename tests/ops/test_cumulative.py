@@ -1,11 +1,11 @@
 import jax
 import numpy as np
 import pytest
-from scipy import integrate
+from scipy import integrate, special
 
 import jaxops as jo
 from tests.ops.table import Refusal, Row, run
-from tests.samples import bf16, draw, f32, integers, lattice
+from tests.samples import bf16, draw, f16, f32, f64, integers, lattice
 
 x32 = draw(3, 4, dtype=f32)
 
@@ -22,9 +22,9 @@ def running_extreme(ufunc):
 ROWS = [
     Row(jo.cumsum, draw(3, 4), 1, ref=np.cumsum),
     Row(jo.cumprod, lattice(4, 8), 0, ref=np.cumprod),
-    Row(jo.logcumsumexp, 5 * draw(4, 8), 0, ref=np.logaddexp.accumulate),
-    Row(jo.cummax, draw(4, 8), 0, ref=running_extreme(np.maximum)),
-    Row(jo.cummin, draw(4, 8), 0, ref=running_extreme(np.minimum)),
+    Row(jo.logcumsumexp, 5 * draw(4, 8), 0, ref=np.logaddexp.accumulate).using(dtypes=[f64, f16]),
+    Row(jo.cummax, draw(4, 8), 0, ref=running_extreme(np.maximum)).using(dtypes=[f64, f16]),
+    Row(jo.cummin, draw(4, 8), 0, ref=running_extreme(np.minimum)).using(dtypes=[f64, f16]),
     Row(jo.trapezoid, draw(4, 3), draw(4), axis=0, ref=lambda y, x: np.trapezoid(y, x, axis=0)),
     Row(
         jo.cumulative_trapezoid,
@@ -70,3 +70,9 @@ def test_empty_axes():
     empty = np.zeros((2, 0), f32)
     assert jo.cumprod(empty, 1).shape == jo.cummin(empty, 1)[1].shape == (2, 0)
     assert jo.trapezoid(empty).tolist() == [0, 0]
+
+
+def test_the_gradient_crosses_chunks():
+    x = draw(4500, dtype=f32)
+    gradient = jax.grad(lambda x: jo.logcumsumexp(x)[-1])(x)
+    np.testing.assert_allclose(gradient, special.softmax(x), 1e-4)

@@ -3,7 +3,7 @@ import numpy as np
 
 import jaxops as jo
 from tests.ops.table import Refusal, Row, run
-from tests.samples import bf16, draw, f32, integers, lattice, positive
+from tests.samples import bf16, draw, f16, f32, f64, integers, lattice, positive
 
 x32 = draw(5, 2, dtype=f32)
 spoilt = np.array([[0, np.nan], [1, 2]], f32)
@@ -27,7 +27,7 @@ ROWS = [
         ref=lambda x, weights: (np.bincount(x, weights, 6), x.max() + 1),
     ),
     Row(jo.histogram, lattice(20) + 0.1, 3, -1, 2, positive(20), True, ref=line_density),
-    Row(jo.histogram_bin_edges, draw(3, 4), 5, ref=np.histogram_bin_edges),
+    Row(jo.histogram_bin_edges, draw(3, 4), 5, ref=np.histogram_bin_edges).using(dtypes=[f64, f16]),
     Row(
         jo.histogramdd,
         lattice(20, 2) + 0.1,

@@ -36,20 +36,26 @@ def padded_unique(x, *_):
 
 ROWS = [
     Row(jo.sort, spaced(3, 5), descending=True, ref=lambda x: -np.sort(-x)),
-    Row(jo.msort, spaced(4, 2), ref=lambda x: np.sort(x, 0)),
+    Row(jo.msort, spaced(4, 2), ref=lambda x: np.sort(x, 0)).using(dtypes=[f64, f16]),
     Row(jo.argsort, lattice(5, 3), 0, ref=lambda x, axis: np.argsort(x, axis, stable=True)),
-    Row(jo.topk, spaced(3, 5), 2, ref=lambda x, _: ranked(x, [-1, -2])),
-    Row(jo.kthvalue, spaced(3, 5), 2, ref=lambda x, _: ranked(x, 1)),
-    Row(jo.mode, spaced(3, 4), ref=commonest),
-    Row(jo.median, spaced(3, 4), 1, ref=np.median),
-    Row(jo.nanmedian, spaced(3, 4), 1, mode="min", ref=lambda x, _: ranked(x, 1)),
-    Row(jo.quantile, spaced(4, 3), np.array([0.25, 0.875]), 0, ref=np.quantile),
-    Row(jo.nanquantile, spaced(2, 3), 0.3, ref=np.nanquantile),
+    Row(jo.topk, spaced(3, 5), 2, ref=lambda x, _: ranked(x, [-1, -2])).using(dtypes=[f64, f16]),
+    Row(jo.kthvalue, spaced(3, 5), 2, ref=lambda x, _: ranked(x, 1)).using(dtypes=[f64, f16]),
+    Row(jo.mode, spaced(3, 4), ref=commonest).using(dtypes=[f64, f16]),
+    Row(jo.median, spaced(3, 4), 1, ref=np.median).using(dtypes=[f64, f16]),
+    Row(jo.nanmedian, spaced(3, 4), 1, mode="min", ref=lambda x, _: ranked(x, 1)).using(
+        dtypes=[f64, f16]
+    ),
+    Row(jo.quantile, spaced(4, 3), np.array([0.25, 0.875]), 0, ref=np.quantile).using(
+        dtypes=[f64, f16]
+    ),
+    Row(jo.nanquantile, spaced(2, 3), 0.3, ref=np.nanquantile).using(dtypes=[f64, f16]),
     Row(jo.searchsorted, np.sort(lattice(7)), lattice(2, 5), ref=np.searchsorted),
-    Row(jo.bucketize, lattice(9), steps, right=True, ref=np.digitize),
+    Row(jo.bucketize, lattice(9), steps, right=True, ref=np.digitize).using(dtypes=[f64, f16]),
     Row(jo.unique, spaced(2, 2), ref=np.unique).using(skip=["jit"], dtypes=[f64]),
     Row(jo.unique, integers(1, 5, 9), True, True, True, size=6, ref=padded_unique),
-    Row(jo.unique_consecutive, spaced(3), size=4, ref=lambda x: (np.append(x, 0), 3)),
+    Row(jo.unique_consecutive, spaced(3), size=4, ref=lambda x: (np.append(x, 0), 3)).using(
+        dtypes=[f64, f16]
+    ),
     Refusal(jo.sort, x32 * 1j, says="x must have a real dtype"),
     Refusal(jo.topk, x32, 5, says=r"k must be in \[0, 4\]"),
     Refusal(jo.kthvalue, x32, 0, says=r"k must be in \[1, 4\]"),
@@ -156,6 +162,13 @@ def test_search_places_every_kind_of_value():
 def test_no_nan_equals_another():
     values, counts = jo.unique(np.array([np.nan, 0, np.nan, -0.0], f32), return_counts=True)
     np.testing.assert_array_equal([values, counts], [[0, np.nan, np.nan], [2, 1, 1]])
+
+
+def test_unique_slices_are_the_same_with_a_size():
+    x = integers(0, 2, 3, 20)
+    *padded, count = jo.unique(x, True, False, True, axis=1, size=9)
+    for got, want in zip(padded, np.unique(x, True, False, True, axis=1), strict=True):
+        np.testing.assert_array_equal(np.array(got)[..., :count], want)
 
 
 def test_unique_under_jit_needs_a_size():

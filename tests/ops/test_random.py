@@ -29,15 +29,20 @@ def words(shape):
     return np.array(jax.random.bits(key, shape, np.uint32), np.int64)
 
 
+def first_arrivals(rates, count):
+    waits = -np.log(jax.random.uniform(key, rates.shape, f64)) / rates
+    return np.argsort(waits)[:, :count]
+
+
 def fill(name, *parameters, ref):
     """A row for the pure op behind an in-place fill."""
     row = Row(OPS[name], draw(3, 4), *parameters, key=key, ref=lambda _, *rest: ref(*rest))
-    return row.using(dtypes=[f32], skip=["rev2"])
+    return row.using(dtypes=[f32])
 
 
 def certain(op, *args, ref):
     """A row whose parameters leave one outcome. ``test_law`` covers the others."""
-    return Row(op, *args, key=key, ref=ref).using(dtypes=[f32], skip=["program"])
+    return Row(op, *args, key=key, ref=ref).using(dtypes=[f64])
 
 
 x32 = draw(3, 4, dtype=f32)
@@ -68,13 +73,7 @@ ROWS = [
     Row(jo.randint_like, integers(0, 2, 9), 4, key=key, ref=lambda *_: words([9]) % 4),
     Row(jo.randperm, 9, key=key, ref=lambda n: words([n]).argsort()),
     Row(jo.bernoulli, positive(3, 4) / 2, key=key, ref=lambda p: 1.0 * (u < p)).using(dtypes=[f32]),
-    Row(
-        jo.multinomial,
-        positive(3, 4),
-        2,
-        key=key,
-        ref=lambda x, n: np.argsort(-np.log(u) / x)[:, :n],
-    ).using(dtypes=[f32]),
+    Row(jo.multinomial, positive(3, 4), 2, key=key, ref=first_arrivals).using(dtypes=[f64]),
     Row(
         jo.poisson, positive(3, 4), key=key, ref=lambda x: stats.poisson.ppf(last_uniforms, x)
     ).using(dtypes=[f32]),
@@ -82,7 +81,7 @@ ROWS = [
     certain(jo.standard_gamma, np.array([0, 1e20]), ref=lambda x: x),
     fill("normal_", draw(), positive(), ref=lambda mean, std: mean + std * z),
     fill("log_normal_", draw(), positive(), ref=lambda mean, std: np.exp(mean + std * z)),
-    fill("uniform_", -positive(), positive(), ref=lambda low, high: low + (high - low) * u),
+    fill("uniform_", np.array(-1.5), positive(), ref=lambda low, high: low + (high - low) * u),
     fill("exponential_", positive(), ref=lambda rate: stats.expon.isf(u) / rate),
     fill("cauchy_", draw(), positive(), ref=lambda loc, scale: stats.cauchy.ppf(u, loc, scale)),
     fill("geometric_", 0.3, ref=lambda p: stats.geom.isf(u, p)),
@@ -205,3 +204,9 @@ def test_traced_bad_parameters_give_nan():
         False,
         True,
     ]
+
+
+def test_negative_parameters_follow_paddle():
+    signs = np.array([-1, 1], f32)
+    assert (jo.normal(0.0, signs, key=key) == signs * jo.randn([2], key=key)).all()
+    assert not jo.poisson(np.full(COUNT, -1, f32)).any()

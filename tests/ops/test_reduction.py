@@ -5,7 +5,7 @@ from scipy import special
 
 import jaxops as jo
 from tests.ops.table import Refusal, Row, run
-from tests.samples import bf16, draw, f16, f32, flags, lattice
+from tests.samples import bf16, draw, f16, f32, f64, flags, lattice
 
 x32 = draw(3, 4, dtype=f32)
 
@@ -30,12 +30,16 @@ ROWS = [
     Row(jo.any, flags(5, 2), 1, ref=np.any),
     Row(jo.argmax, lattice(4, 6), 1, ref=np.argmax),
     Row(jo.argmin, lattice(4, 6), ref=np.argmin),
-    Row(jo.amax, lattice(4, 3), dim=0, ref=lambda x: x.max(0)),
-    Row(jo.amin, lattice(4, 3), [0, 1], True, ref=lambda x, *_: x.min(keepdims=True)),
-    Row(jo.nansum, draw(3, 4), 1, ref=np.nansum),
+    Row(jo.amax, lattice(4, 3), dim=0, ref=lambda x: x.max(0)).using(dtypes=[f64, f16]),
+    Row(jo.amin, lattice(4, 3), [0, 1], True, ref=lambda x, *_: x.min(keepdims=True)).using(
+        dtypes=[f64, f16]
+    ),
+    Row(jo.nansum, draw(3, 4), 1, ref=np.nansum).using(dtypes=[f64, f16]),
     Row(jo.nanmean, draw(3, 4), 1, ref=np.nanmean),
     Row(jo.count_nonzero, lattice(3, 4), 0, ref=np.count_nonzero),
-    Row(jo.reduce_as, draw(2, 3, 4), flags(3, 1), ref=lambda x, _: x.sum((0, 2))[:, None]),
+    Row(jo.reduce_as, draw(2, 3, 4), flags(3, 1), ref=lambda x, _: x.sum((0, 2))[:, None]).using(
+        dtypes=[f64, f16]
+    ),
     Refusal(jo.reduce_as, x32, x32[:2], says="target must broadcast to shape"),
     Refusal(jo.reduce_as, np.full(3, 2**30, np.int32), 0, says="overflows int32"),
     Refusal(jo.nansum, np.full(3, 2**30, np.int32), says="overflows int32"),
@@ -67,6 +71,12 @@ def test_half_precision_sums_accumulate_in_float32():
 
 def test_variance_survives_a_large_mean():
     np.testing.assert_allclose(jo.var(np.array([1, 2, 3], f32) + 1e6), 1, rtol=1e-6)
+    assert jo.var(np.full(7, 1e6 + 0.1, f32)) == 0
+
+
+@pytest.mark.parametrize("size", [1e-30, 3e38])
+def test_std_holds_where_the_variance_is_out_of_range(size):
+    np.testing.assert_allclose(jo.std(np.array([size, 0, -size], f32)), size, rtol=1e-6)
 
 
 def test_integer_results_neither_wrap_nor_truncate():

@@ -1,10 +1,9 @@
 """Removing repeated values or slices."""
 
-import functools
+import itertools
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -29,10 +28,8 @@ def _lexicographic_order(keys: Array) -> Array:
     return lax.scan(refine, lax.iota(np.int32, len(keys)), keys.T, reverse=True)[0]
 
 
-@functools.partial(jax.jit, static_argnames=("size", "sorts", "dtype"))
-def _groups(items: Array, size: int, sorts: bool, dtype: DType) -> tuple[Array, ...]:
-    """Each group's first item, each item's group, the groups' sizes, and how many there are."""
-    rows = items.reshape(len(items), math.prod(items.shape[1:]))
+def _padded_groups(rows: Array, size: int, sorts: bool, dtype: DType) -> tuple[Array, ...]:
+    """Each group's first row, each row's group, the groups' sizes, and how many there are."""
     keys, empty = to_keys(rows), jnp.zeros(size, dtype)
     places = lax.iota(np.int32, len(rows))
     order = _lexicographic_order(keys) if sorts and rows.size else places
@@ -41,7 +38,27 @@ def _groups(items: Array, size: int, sorts: bool, dtype: DType) -> tuple[Array, 
     group = running(jnp.add, 0, starts.astype(dtype), 0) - 1
     firsts = empty.at[jnp.where(starts, group, size)].set(order.astype(dtype), mode="drop")
     inverse = jnp.zeros_like(group).at[order].set(group, unique_indices=True)
-    return firsts, inverse, empty.at[group].add(1, mode="drop"), starts.sum(dtype=dtype)
+    return firsts, inverse, empty.at[group].add(1, mode="drop"), starts.sum()
+
+
+def _known_groups(rows: np.ndarray, sorts: bool, dtype: DType) -> list[np.ndarray]:
+    """The same without padding, on the host, where a new shape costs no compilation."""
+    if not rows.size:
+        return [np.zeros(0, dtype)] * 3
+    rows = rows.astype(dtypes.accumulator(rows.dtype), copy=False)
+    order = np.lexsort(rows.T[::-1]) if sorts else np.arange(len(rows))
+    rows = rows[order] if sorts else rows
+    starts = np.append(True, (rows[1:] != rows[:-1]).any(1))
+    inverse, edges = np.empty(len(rows), dtype), np.flatnonzero(starts)
+    inverse[order] = np.cumsum(starts, dtype=dtype) - 1
+    return [order[edges].astype(dtype), inverse, np.diff(edges, append=len(rows)).astype(dtype)]
+
+
+def _as_rows(x: Any, along: int) -> Any:
+    """One row for each slice of a JAX or NumPy array."""
+    others = x.shape[:along] + x.shape[along + 1 :]
+    moved = x.transpose(along, *range(along), *range(along + 1, x.ndim))
+    return moved.reshape(x.shape[along], math.prod(others))
 
 
 def _distinct(
@@ -55,28 +72,21 @@ def _distinct(
 ) -> Any:
     """The distinct items, then the ``wanted`` among first indices, inverse and counts."""
     require_real(x=x)
-    along = 0 if axis is None else as_axis(axis, x.ndim)
+    along, integer = 0 if axis is None else as_axis(axis, x.ndim), index_dtype(dtype)
     source = (x.ravel() if axis is None else jnp.atleast_1d(x)).astype(result_dtype(x))
-    items, integer = jnp.moveaxis(lax.stop_gradient(source), along, 0), index_dtype(dtype)
-    slots = len(items) if size is None else as_int(size, "size", 0)
-    firsts, inverse, counts, total = _groups(items, slots, sorts, integer)
-    if size is None and not x.size:
-        firsts = inverse = counts = jnp.zeros(0, integer)
-        values = x if sorts else source
-    elif size is None:
-        found = known(total, "x")
-        firsts, counts = (jnp.asarray(known(a, "x")[:found]) for a in (firsts, counts))
-        values = jnp.take(source, firsts, along, mode="clip")
-    else:  # an index past the end reads the padding
-        chosen = jnp.where(counts > 0, firsts, len(items))
-        padded = jnp.pad(source, [(0, int(i == along)) for i in range(source.ndim)])
-        values = jnp.take(padded, chosen, along, mode="clip")
-    extras = [
-        a for a, is_wanted in zip((firsts, inverse, counts), wanted, strict=True) if is_wanted
-    ]
     if size is not None:
-        extras.append(total.astype(dtypes.available(dtypes.int64)))
-    return (values, *extras) if extras else values
+        rows = _as_rows(source, along)
+        *found, total = _padded_groups(rows, as_int(size, "size", 0), sorts, integer)
+        padded = jnp.pad(source, [(0, int(i == along)) for i in range(source.ndim)])
+        values = jnp.take(padded, jnp.where(found[2] > 0, found[0], len(rows)), along, mode="clip")
+        return (values, *itertools.compress(found, wanted), total)
+    host = known(source, "x")
+    if sorts and axis is None and x.size and not any(wanted) and dtypes.is_integer(x.dtype):
+        return jnp.asarray(np.unique(host))  # no positions are needed, even for a gradient
+    groups = _known_groups(_as_rows(host, along), sorts, integer)
+    values = jnp.take(source, groups[0], along, mode="clip") if x.size else x if sorts else source
+    extras = map(jnp.asarray, itertools.compress(groups, wanted))
+    return (values, *extras) if any(wanted) else values
 
 
 @op(dynamic=lacks_size)
