@@ -69,7 +69,7 @@ def sum(
     [3, 7]
     """
     if isinstance(dtype, bool):  # PyTorch's order, sum(x, dim, keepdim), which Paddle accepts too
-        dtype, keepdim = None, dtype
+        return sum(x, axis, keepdim=dtype)
     total = total_dtype(x, dtype)
     wide = widen(x.astype(total), total)
     return wide.sum(as_axes(axis, x.ndim), wide.dtype, keepdims=keepdim).astype(total)
