@@ -36,9 +36,11 @@ def _publish_view(pure: Callable[..., Any], *aliases: str, **own_names: str) -> 
 
 def _share_bytes(view: Tensor, base: Tensor) -> None:
     if view.size:
-        (storage, layout), shape = base._shared(), tuple(view.shape)
+        (storage, layout), shape = base.shared_storage(), tuple(view.shape)
         strided = layout.rearranged(lambda x: x.reshape(shape)) if view.dtype == base.dtype else []
-        view._join(storage, next(filter(None, strided), layout.reinterpreted(shape, view.dtype)))
+        view.join_storage(
+            storage, next(filter(None, strided), layout.reinterpreted(shape, view.dtype))
+        )
 
 
 _publish_view(reinterpret.as_complex, "view_as_complex")
@@ -55,21 +57,23 @@ def as_strided(
 ) -> Any:
     if not isinstance(x, Tensor) or not x.size:
         return reinterpret.as_strided(x, shape, stride, offset, *args, **kwargs)
-    storage, layout = x._shared()
+    storage, layout = x.shared_storage()
     whole = storage.whole(x.dtype)._replace(detached=layout.detached)
     memory = Tensor(storage.read(whole))
     view = reinterpret.as_strided(memory, shape, stride, offset, *args, **kwargs)
     if view.size and view is not kwargs.get("out"):
         start = as_int(freeze(offset, "offset"), "offset") // x.dtype.itemsize
         strides = as_ints(freeze(stride, "stride"), "stride")
-        view._join(storage, whole._replace(offset=start, shape=tuple(view.shape), strides=strides))
+        view.join_storage(
+            storage, whole._replace(offset=start, shape=tuple(view.shape), strides=strides)
+        )
     return view
 
 
 def _require_replaceable(target: Tensor, value: Tensor, argument: str) -> None:
     """A view of part of a Tensor would have to leave it, and the write would never arrive."""
-    storage = target._storage
-    if storage is not None and target.size * target.dtype.itemsize != storage.array.nbytes:
+    storage, _ = target.shared_storage()
+    if target.size * target.dtype.itemsize != storage.array.nbytes:
         raise JaxopsError(
             f"{argument} is a view of part of another Tensor, so it must stay "
             f"{target.dtype}{target.shape} and cannot become {value.dtype}{value.shape}"

@@ -76,20 +76,20 @@ class Tensor(Operators, Box):
             self._version = self._storage.version
         self._array = value
 
-    def _shared(self) -> tuple[Storage, Layout]:
+    def shared_storage(self) -> tuple[Storage, Layout]:
         if self._storage is None:
-            self._join(Storage(self._array, self._trace), Layout.dense(self._array.shape))
+            self.join_storage(Storage(self._array, self._trace), Layout.dense(self._array.shape))
         assert self._storage is not None
         return self._storage, self._layout
 
-    def _join(self, storage: Storage, layout: Layout | None) -> None:
+    def join_storage(self, storage: Storage, layout: Layout | None) -> None:
         if layout is not None:
             self._storage, self._layout, self._version = storage, layout, storage.version
 
     def share_storage(self, base: Self, kernel: Kernel, piece: int) -> None:
         if self._array.size:
-            storage, layout = base._shared()
-            self._join(storage, views.after_op(layout, kernel)[piece])
+            storage, layout = base.shared_storage()
+            self.join_storage(storage, views.after_op(layout, kernel)[piece])
 
     def may_share_storage(self, other: Self) -> bool:
         """Whether the two are the same Tensor, or views of one."""
@@ -99,16 +99,16 @@ class Tensor(Operators, Box):
         _refuse_leak(self._array, self._trace, other._array)
         self._array, self._storage = other._array, None
         if other._storage is not None:
-            self._join(other._storage, other._layout)
+            self.join_storage(other._storage, other._layout)
 
     def __getitem__(self, index: Any) -> Any:
         result = super().__getitem__(index)
         items = [_as_basic(item) for item in (index if isinstance(index, tuple) else (index,))]
         if isinstance(result, Tensor) and result._array.size and NotImplemented not in items:
-            storage, layout = self._shared()
+            storage, layout = self.shared_storage()
             # The closing ... keeps NumPy from returning a scalar.
             basic = (*items, *(() if ... in items else (...,)))
-            result._join(storage, *layout.rearranged(lambda x: x[basic]))
+            result.join_storage(storage, *layout.rearranged(lambda x: x[basic]))
         return result
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -151,13 +151,13 @@ class Tensor(Operators, Box):
 
     def detach(self) -> "Tensor":
         """A view of the whole Tensor through which no gradient flows."""
-        view, (storage, layout) = Tensor(lax.stop_gradient(self.array)), self._shared()
-        view._join(storage, layout._replace(detached=True))
+        view, (storage, layout) = Tensor(lax.stop_gradient(self.array)), self.shared_storage()
+        view.join_storage(storage, layout._replace(detached=True))
         return view
 
     def contiguous(self) -> "Tensor":
         """The Tensor itself, or a copy if it is a view whose elements are not in order."""
-        layout = self._shared()[1]
+        layout = self.shared_storage()[1]
         return self if layout.strides == Layout.dense(layout.shape).strides else self.clone()
 
     def to(self, *targets: Any, device: Place | str | None = None, dtype: Any = None) -> "Tensor":

@@ -65,7 +65,7 @@ def to_static(fn: Function) -> Function:
                 )
         for i, array in changed.items():
             tensor = tensors[i]
-            if tensor.shape == array.shape:
+            if (tensor.shape, tensor.dtype) == (array.shape, array.dtype):
                 tensor.store(array)
             else:
                 tensor.become(Tensor(array))

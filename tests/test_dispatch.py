@@ -43,10 +43,13 @@ def test_a_new_scalar_does_not_recompile_and_a_new_attribute_does():
 
 def test_name_is_accepted_and_pytorchs_names_work():
     assert jo.sum(input=x, dim=1, name="rows").shape == (2,)
+    assert jo.fft.fftn(x, dim=[0]).shape == jo.eye(n=2, m=3).shape == (2, 3)
     assert "name" in inspect.signature(jo.sum).parameters
 
 
 def test_tensors_can_give_attributes():
+    assert isinstance(jo.arange(jo.to_tensor(3)), jo.Tensor)
+    assert jo.reshape(x, jo.to_tensor(3), np.int64(2)).shape == (3, 2)
     assert (
         jo.reshape(x, [jo.to_tensor(3), 2]).shape
         == jo.reshape(x, jo.to_tensor([3, 2])).shape

@@ -8,16 +8,21 @@ import numpy as np
 import pytest
 
 import jaxops
-from jaxops.core.registry import OPS
+from jaxops.core.registry import _SPELLINGS
 
 SCOPE = {"jaxops": jaxops, "F": jaxops.nn.functional, "jax": jax, "jnp": jnp, "np": np}
+# One for each docstring: aliases share theirs, and in-place variants have none of their own.
+DOCUMENTED = {
+    function.__doc__: path
+    for path, function in _SPELLINGS.items()
+    if function.__module__.startswith("jaxops.")
+    and path.removesuffix("_") not in _SPELLINGS.keys() - {path}
+}
 
 
-@pytest.mark.parametrize(
-    "path", [p for p, op in OPS.items() if op.__module__.startswith("jaxops.")]
-)
-def test_example(path):
-    example = doctest.DocTestParser().get_doctest(OPS[path].__doc__, dict(SCOPE), path, None, None)
+@pytest.mark.parametrize("text", DOCUMENTED, ids=DOCUMENTED.values())
+def test_example(text):
+    example = doctest.DocTestParser().get_doctest(text, dict(SCOPE), DOCUMENTED[text], None, None)
     assert any(step.want for step in example.examples), "the docstring has no example"
     report = []
     runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)

@@ -137,7 +137,7 @@ def test_an_in_place_method_changes_and_returns_its_tensor(x64, name, dtype):
         (lambda x: x.add_(np.ones((2, 2), np.int32)), "cannot hold a result of shape"),
         (lambda x: x.exp_(), "cannot hold a result of dtype float32"),
         (lambda x: x.__setitem__(5, 1), r"in \[-2, 2\), received 5"),
-        (lambda x: x.expand([3, 2]).add_(1), "expanded view"),
+        (lambda x: x.as_strided([2], [0]).add_(1), "share memory"),
         (lambda x: jax.jit(x.add_)(1), "from outside a JAX transform"),
     ],
 )
@@ -228,7 +228,7 @@ def test_augmented_assignment_to_an_item(name):
 
 def test_views_see_writes_and_copies_do_not():
     _, x = grid()
-    views = [x[1], x.flatten()[12:], x.split(2)[1], x.detach()[1]]
+    views = [x[1], x.flatten()[12:], x.unbind()[1], x.detach()[1]]
     copies = [x[[1]], x.clone()[1], jo.to_tensor(x)[1], copy.deepcopy(x)[1]]
     x[1, 0, 0] = -1
     assert [t.flatten()[0].item() for t in views + copies] == [-1] * 4 + [12] * 4

@@ -5,39 +5,20 @@ from typing import Any
 
 from jaxops.core.attributes import freeze
 from jaxops.core.definition import CREATION_OPTIONS, Kernel, Op
+from jaxops.core.keywords import own_name
 from jaxops.errors import ArgumentTypeError
 
-# Paddle 3.3 also accepts PyTorch's names for these parameters.
-_TORCH_NAMES = {
-    "input": ("x", "arr"),
-    "tensors": ("x",),
-    "other": ("y",),
-    "exponent": ("y",),
-    "target": ("label",),
-    "dim": ("axis",),
-    "dims": ("repeat_times",),
-    "start_dim": ("start_axis",),
-    "end_dim": ("stop_axis",),
-    "size": ("shape",),
-    "eps": ("epsilon",),
-}
 # The dispatcher acts on these. An op declares one only to fix its position.
 _CONTROLS = ("name", "out", "inplace", "seed")
 _MAX_KERNELS = 512
 _TOLD_APART_BY_EQUALITY = frozenset({int, str, type(None)})  # not 1.0 or True, which equal 1
 
 
-def _own_name(op: Op, keyword: str) -> str:
-    if keyword in op.parameters or not op.torch_names:
-        return keyword
-    return next((n for n in _TORCH_NAMES.get(keyword, ()) if n in op.parameters), keyword)
-
-
 class Binding:
     """Which of a call's values, positional ones first, are operands, attributes and controls."""
 
     def __init__(self, op: Op, n_positional: int, keywords: Sequence[str]) -> None:
-        named = {_own_name(op, word): slot for slot, word in enumerate(keywords, n_positional)}
+        named = {own_name(op, word): slot for slot, word in enumerate(keywords, n_positional)}
         try:
             if len(named) < len(keywords):
                 raise TypeError(f"one argument is given under two names in {list(keywords)}")

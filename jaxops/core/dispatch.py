@@ -1,10 +1,11 @@
 """Calling an op on arrays, Tensors or Variables. The only place that tells them apart."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxops import dtypes
 from jaxops.core import convert, generator, inplace, staging
@@ -86,10 +87,16 @@ def _is_ready(value: Any, kind: int) -> bool:
     return kind == _NUMBER or (type(value) is int and -(2**31) <= value < 2**31)
 
 
+def _is_size(value: Any) -> bool:
+    return type(value) is int or (
+        isinstance(value, np.integer | jax.Array | Box) and not value.shape
+    )
+
+
 def _gather_sizes(args: tuple[Any, ...], start: int) -> tuple[Any, ...]:
     """Turn ``zeros(2, 3)`` into ``zeros((2, 3))``."""
     stop = start
-    while stop < len(args) and type(args[stop]) is int:
+    while stop < len(args) and _is_size(args[stop]):
         stop += 1
     return (*args[:start], args[start:stop], *args[stop:]) if stop > start else args
 
@@ -115,6 +122,14 @@ def _boxed(result: Any, box: Box, kernel: Kernel) -> Any:
 
 def _is_handle(value: Any) -> bool:
     return isinstance(value, Handle)
+
+
+def _box_among(attributes: Iterable[Any]) -> type[Box] | None:
+    """The class of a Tensor that gives a size or a bound, as in ``arange(tensor)``."""
+    items = (
+        x for value in attributes for x in (value if type(value) in (list, tuple) else [value])
+    )
+    return next((type(x) for x in items if _KINDS[type(x)] == _BOX), None)
 
 
 def prepare(op: Op, names: Sequence[str], values: Sequence[Any]) -> tuple[list[Any], list[Box]]:
@@ -182,6 +197,8 @@ def _call_in_any_mode(binding: Binding, kernel: Kernel, args: Sequence[Any]) -> 
             result = jax.device_put(result, as_place(device).device)
         if boxes:
             result = _boxed(result, boxes[0], kernel)
+        elif box := _box_among(args[slot] for slot in binding.attribute_slots.values()):
+            result = jax.tree.map(box, result)
     if controls.get("inplace"):
         return inplace.overwrite(values[0], result, op)
     if controls.get("out") is not None:
