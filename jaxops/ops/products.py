@@ -1,5 +1,7 @@
 """Products of matrices and of vectors."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -157,7 +159,11 @@ def fp8_fp8_half_gemm_fused(
     >>> jaxops.linalg.fp8_fp8_half_gemm_fused(x, x, scale=0.5).tolist()
     [[32768.0]]
     """
-    activations = {"identity": jnp.asarray, "relu": jax.nn.relu, "gelu": jax.nn.gelu}
+    activations: dict[str, Callable[[Array], Array]] = {
+        "identity": jnp.asarray,
+        "relu": jax.nn.relu,
+        "gelu": jax.nn.gelu,
+    }
     require_choice(act, "act", *activations)
     dtype = dtypes.parse(output_dtype, "output_dtype")
     require_choice(dtype.name, "output_dtype", "float16", "bfloat16")

@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxops import dtypes
@@ -125,7 +124,7 @@ def lu(x: Array, pivot: bool = True, get_infos: bool = False) -> tuple[Array, ..
 
 
 def check_pivots(pivots: Any, argument: str, packed: Any) -> None:
-    if np.ndim(packed) >= 2:
+    if len(getattr(packed, "shape", ())) >= 2:
         require_in_range(pivots, argument, 1, packed.shape[-2] + 1)
 
 
@@ -140,7 +139,7 @@ def row_order(pivots: Array, argument: str, packed: Array) -> tuple[Array, Array
     return lax.linalg.lu_pivots_to_permutation(from_zero, rows), valid.all(-1)
 
 
-@linalg_op(method=True, check=lambda a: a.unpack_pivots and check_pivots(a.y, "y", a.x))
+@linalg_op(method=True, check=lambda a: check_pivots(a.y if a.unpack_pivots else None, "y", a.x))
 def lu_unpack(
     x: Array, y: Array, unpack_ludata: bool = True, unpack_pivots: bool = True
 ) -> tuple[Array, Array, Array]:

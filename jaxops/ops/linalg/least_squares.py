@@ -28,9 +28,6 @@ from jaxops.ops.linalg.matrices import (
 from jaxops.ops.linalg.solvers import triangular_solution
 from jaxops.ops.linalg.spectra import (
     hermitian_system,
-    inverse_gaps,
-    inverse_sums,
-    outside_span,
     singular_system,
     singular_values,
 )
@@ -50,24 +47,34 @@ def _pseudo_inverse(x: Array, u: Array, s: Array, vh: Array, rcond: Array) -> Ar
     return product(adjoint(vh) * _inverse_values(s, rcond)[..., None, :], adjoint(u))
 
 
+def _truncated_tangent(dx: Array, u: Array, s: Array, vh: Array, rcond: Array) -> Array:
+    """How ``x`` without its dropped singular values moves: they turn the vectors that are kept."""
+    is_kept = _inverse_values(s, rcond) != 0
+    across, down = s[..., None, :], s[..., :, None]
+    is_mixed = is_kept[..., None, :] != is_kept[..., :, None]
+    kept, dropped = jnp.maximum(across, down), jnp.where(is_mixed, jnp.minimum(across, down), 0)
+    together, apart = (dropped * inverse_or_zero(kept + sign * dropped) / 2 for sign in (-1, 1))
+    change = product(adjoint(u), dx, adjoint(vh))
+    return dx + product(u, change * (together - apart) + adjoint(change) * (together + apart), vh)
+
+
+def _tall_inverse_tangent(x: Array, dx: Array, inverse: Array) -> Array:
+    """Golub and Pereyra's formula, in an order that never squares the longer side."""
+    moved = product(inverse, dx)
+    outside = product(inverse, adjoint(inverse), adjoint(dx))
+    turned = adjoint(moved) - product(inverse, x, adjoint(moved))
+    return outside + product(turned - moved - product(outside, x), inverse)
+
+
 @_pseudo_inverse.defjvp
 def _pseudo_inverse_jvp(
     primals: tuple[Array, ...], tangents: tuple[Array, ...]
 ) -> tuple[Array, Array]:
-    (x, u, s, vh, rcond), dx = primals, tangents[0]
-    v, f = adjoint(vh), _inverse_values(s, rcond)
-    across, down = f[..., None, :], f[..., :, None]
-    both_kept = (across != 0) & (down != 0)
-    slopes = jnp.where(both_kept, -across * down, (across - down) * inverse_gaps(s))
-    dx_v = product(dx, v)
-    change = product(adjoint(u), dx_v)
-    hermitian, skew = (change + adjoint(change)) / 2, (change - adjoint(change)) / 2
-    tangent = product(v, hermitian * slopes - skew * (across + down) * inverse_sums(s), adjoint(u))
-    if x.shape[-2] > x.shape[-1]:
-        tangent += product(v * across, adjoint(outside_span(dx_v, u) * across))
-    elif x.shape[-2] < x.shape[-1]:
-        tangent += product(outside_span(product(adjoint(dx), u), v) * across, adjoint(u * across))
-    return _pseudo_inverse(*primals), tangent
+    x, inverse = primals[0], _pseudo_inverse(*primals)
+    dx = _truncated_tangent(tangents[0], *primals[1:])
+    if x.shape[-2] >= x.shape[-1]:
+        return inverse, _tall_inverse_tangent(x, dx, inverse)
+    return inverse, _tall_inverse_tangent(x.mT, dx.mT, inverse.mT).mT
 
 
 @linalg_op(method=True)

@@ -59,7 +59,7 @@ def diagonal(x: Array) -> Array:
 
 
 def identity_like(x: Array) -> Array:
-    return jnp.eye(*x.shape[-2:], dtype=x.dtype)
+    return jnp.eye(x.shape[-2], x.shape[-1], dtype=x.dtype)
 
 
 def per_matrix(values: Array) -> Array:

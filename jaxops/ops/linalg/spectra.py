@@ -2,6 +2,7 @@
 
 JAX's derivative rules divide by the gaps between values, so one repeated value makes every gradient
 NaN. Here a rotation among equal values, which has no derivative, is left out, and the rest stands.
+Second derivatives can depend on that rotation, so they need distinct values.
 """
 
 import functools
@@ -36,17 +37,12 @@ def _without_infinities(x: Array) -> Pair:
     return jnp.where(per_matrix(valid), x, 0), valid
 
 
-def inverse_gaps(values: Array) -> Array:
+def _inverse_gaps(values: Array) -> Array:
     """``1 / (values[j] - values[i])`` at ``[i, j]``, or 0 where they are equal."""
     return inverse_or_zero(values[..., None, :] - values[..., :, None])
 
 
-def inverse_sums(values: Array) -> Array:
-    """``1 / (values[j] + values[i])`` at ``[i, j]``, or 0 where both are 0."""
-    return inverse_or_zero(values[..., None, :] + values[..., :, None])
-
-
-def outside_span(x: Array, basis: Array) -> Array:
+def _outside_span(x: Array, basis: Array) -> Array:
     """The part of the columns of ``x`` that is orthogonal to those of ``basis``."""
     return x - product(basis, product(adjoint(basis), x))
 
@@ -65,7 +61,7 @@ def _basis_tangent(basis: Array, rotation: Array, drift: Array) -> Array:
     vectors, complement = basis[..., :rank], basis[..., rank:]
     tangent = product(vectors, rotation)
     if basis.shape[-2] > rank:
-        tangent += outside_span(drift, vectors)
+        tangent += _outside_span(drift, vectors)
     if not complement.shape[-1]:
         return tangent
     return jnp.concatenate([tangent, -product(vectors, product(adjoint(tangent), complement))], -1)
@@ -80,8 +76,8 @@ def _singular_system_jvp(
     v, rank = adjoint(vh), s.shape[-1]
     dx_v, dxh_u = product(dx, v[..., :rank]), product(adjoint(dx), u[..., :rank])
     change = product(adjoint(u[..., :rank]), dx_v)
-    together = (change + adjoint(change)) / 2 * inverse_gaps(s)
-    apart = (change - adjoint(change)) / 2 * inverse_sums(s)
+    together = (change + adjoint(change)) / 2 * _inverse_gaps(s)
+    apart = (change - adjoint(change)) / 2 * inverse_or_zero(s[..., None, :] + s[..., :, None])
     inverse = inverse_or_zero(s)[..., None, :]
     du = _basis_tangent(u, together + apart, dx_v * inverse)
     dv = _basis_tangent(v, together - apart, dxh_u * inverse)
@@ -114,7 +110,7 @@ def _hermitian_system_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tupl
     (x,), (dx,) = primals, tangents
     w, v = hermitian_system(x)
     dx_v = product(dx, v)
-    dv = product(v, inverse_gaps(w) * product(adjoint(v), dx_v))
+    dv = product(v, _inverse_gaps(w) * product(adjoint(v), dx_v))
     if jnp.iscomplexobj(v):  # LAPACK keeps the first component real
         dv = _holding_phase(dv, v, jnp.arange(v.shape[-1])[:, None] == 0)
     return (w, v), ((v.conj() * dx_v).real.sum(-2), dv)
@@ -139,7 +135,7 @@ def _general_system_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[
     if not x.size:
         return (w, v), (jnp.zeros_like(w), jnp.zeros_like(v))
     change = solve_matrices(v, product(dx.astype(v.dtype), v))
-    dv = product(v, inverse_gaps(w) * change)
+    dv = product(v, _inverse_gaps(w) * change)
     # LAPACK keeps each vector at length 1, with its largest component real.
     dv -= v * (v.conj() * dv).real.sum(-2, keepdims=True)
     largest = jnp.argmax(jnp.where(v.imag == 0, jnp.abs(v), jnp.abs(v) / 2), -2, keepdims=True)

@@ -37,7 +37,7 @@ ROWS = [
         ref=lambda x, y, *_: abs(x - y + 0.5).sum(1),
     ).quick(),
     Row(F.cosine_similarity, draw(2, 3), draw(1, 3), ref=cosine).quick(),
-    Row(jo.cdist, draw(3, 2), draw(2, 2), ref=distance.cdist),
+    Row(jo.cdist, draw(3, 2), draw(2, 2), ref=distance.cdist).using(dtypes=["float16", "float64"]),
     Row(jo.pdist, draw(4, 2), 3, ref=lambda x, p: distance.pdist(x, "minkowski", p=p)).quick(),
     Refusal(linalg.norm, x32, 3, (0, 1), says="p must be one of"),
     Refusal(linalg.norm, x32, "nuc", 0, says="two axes"),

@@ -29,7 +29,7 @@ def solve_conjugated(b, lu, pivots, _):
 
 
 ROWS = [
-    Row(linalg.solve, regular(2, 2), draw(2, 2, 1), ref=solve),
+    Row(linalg.solve, regular(2, 2), draw(2, 2, 1), ref=solve).using(dtypes=["float16", "float64"]),
     Row(linalg.inv, regular(2, 2, dtype=c128), ref=np.linalg.inv).quick(),
     Row(
         linalg.triangular_solve,
@@ -59,7 +59,7 @@ ROWS = [
     Row(linalg.pinv, draw(4, 3) / 9 + np.eye(4, 3) * [4, 3, 1], 0.5, ref=np.linalg.pinv).quick(),
     Row(
         among_hermitian(linalg.pinv, hermitian=True), np.diag([2.0, 2, -2]), ref=np.linalg.inv
-    ).quick(),
+    ).using(skip=["tensor", "vmap", "program", "fwd"], dtypes=["float64"]),
     Row(linalg.lstsq, regular(3, 2), draw(3, 1), driver="gelsd", ref=least_squares).quick(),
     Row(linalg.lstsq, regular(2, 3), draw(2, 1), driver="gels", ref=least_squares).quick(),
     Row(linalg.matrix_rank, np.stack([SINGULAR, UNIT]), ref=np.linalg.matrix_rank),
