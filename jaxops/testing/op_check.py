@@ -78,7 +78,8 @@ class _OpCheck:
         floor = [64 * epsilon(y.dtype) * self._input_scale() for y in want]
         allowed = [a + b for a, b in zip(_leeway(want, 0, 1024), floor, strict=True)]
         require_close(f"{mode} against eager", got, want, allowed)
-        if [x.dtype for x in got] != [x.dtype for x in want]:
+        # A Program has 64-bit integers even where eager calls do not.
+        if [dtype_rules.available(x.dtype) for x in got] != [x.dtype for x in want]:
             raise AssertionError(
                 f"{mode} gives {[x.dtype.name for x in got]}, eager {[x.dtype.name for x in want]}"
             )
