@@ -52,7 +52,8 @@ def poison(values: Array, valid: Array) -> Array:
     if values.dtype.kind == "c":
         return jax.lax.complex(poison(values.real, valid), poison(values.imag, valid))
     if dtypes.is_float(values.dtype):
-        return values * jnp.where(valid, 1, jnp.nan).astype(values.dtype)
+        # XLA drops the product where values came from a mask; the select is there for that.
+        return jnp.where(valid, values * jnp.where(valid, 1, jnp.nan).astype(values.dtype), jnp.nan)
     if values.dtype == dtypes.bool_:
         return values & valid
     limits = jnp.iinfo(values.dtype)

@@ -20,7 +20,8 @@ _TORCH_NAMES = {
     "end": ("stop",), "steps": ("num",), "eps": ("epsilon",), "ord": ("p",),
     "lambd": ("threshold", "lam"), "boundaries": ("sorted_sequence",), "return_indices": ("return_mask",),
     "output_size": ("output_sizes",), "kernel_size": ("kernel_sizes",), "stride": ("strides",),
-    "from": ("min",), "to": ("max",), "padding": ("paddings",), "dilation": ("dilations",),
+    "from": ("min",), "to": ("max",), "tensor": ("y",),
+    "padding": ("paddings",), "dilation": ("dilations",),
     **dict.fromkeys(["indices_or_sections", "indices", "sections"], ("num_or_indices",)),
 }  # fmt: skip
 

@@ -92,3 +92,8 @@ def test_negative_classes_are_distinct_and_drawn_evenly():
     assert (centers[:, :3] == [2, 4, 7]).all() and (centers[:, 3] != centers[:, 4]).all()
     shares = np.bincount(centers[:, 3:].ravel(), minlength=8) / 4000
     np.testing.assert_allclose(shares, [0.2, 0.2, 0, 0.2, 0, 0.2, 0.2, 0], atol=0.03)
+
+
+def test_a_traced_bad_id_gives_a_whole_row_of_nan_in_one_hot():
+    rows = jax.jit(lambda x: F.one_hot(x, 3))(np.array([1, 3]))
+    np.testing.assert_array_equal(rows, [[0, 1, 0], [np.nan] * 3])
