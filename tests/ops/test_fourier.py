@@ -44,11 +44,11 @@ x32, z64 = draw(4, 6, dtype=f32), draw(3, 4, dtype=np.complex64)
 
 ROWS = [
     transform("fft", draw(2, 5)),
-    transform("ifft", complex_(3, 2), 4, 0, "ortho"),
+    transform("ifft", complex_(3, 2), 4, 0, "ortho").quick(),
     transform("rfft", draw(2, 6), 5, -1, "forward"),
     transform("irfft", complex_(2, 3)),
-    transform("hfft", complex_(2, 2), 5, 0, "ortho"),
-    transform("ihfft", draw(2, 4)),
+    transform("hfft", complex_(2, 2), 5, 0, "ortho").quick(),
+    transform("ihfft", draw(2, 4)).quick(),
     transform("fft2", complex_(2, 2, 3), None, (0, 2), "forward").quick(),
     transform("ifft2", draw(2, 3), (3, 2)).quick(),
     transform("rfft2", draw(3, 2, 2), None, (2, 0), "ortho").quick(),
@@ -62,7 +62,7 @@ ROWS = [
     transform("hfftn", complex_(2, 3), (3,), (0,), "forward").quick(),
     transform("ihfftn", draw(2, 3, 2), None, None, "ortho").quick(),
     transform("fftshift", draw(3, 4)),
-    transform("ifftshift", draw(3, 5), -1),
+    transform("ifftshift", draw(3, 5), -1).quick(),
     Row(fft.fftfreq, 5, np.array(0.3), "float64", ref=lambda n, d, _: np.fft.fftfreq(n, d)).quick(),
     Row(
         fft.rfftfreq, 6, np.array(2.0), "float64", ref=lambda n, d, _: np.fft.rfftfreq(n, d)
