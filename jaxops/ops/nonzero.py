@@ -30,7 +30,7 @@ def _coordinates(x: Array, argument: str, as_tuple: bool, size: int | None) -> A
     dtype = dtypes.available(dtypes.int64)
     if size is None:
         # np.nonzero is several times slower than this, and jnp.asarray compiles for each count.
-        flat = np.flatnonzero(known(x, argument) != 0).astype(dtype)
+        flat: Any = np.flatnonzero(known(x, argument) != 0).astype(dtype)
         found = np.empty((len(flat), x.ndim), dtype)
         for axis in reversed(range(x.ndim)):
             rest = flat // max(x.shape[axis], 1) if axis else 0

@@ -57,10 +57,10 @@ def giving(*results):
 
 
 ROWS = [
-    Row(G.segment_sum, draw(4, 2), ids, size=2, ref=segments("sum")),
+    Row(G.segment_sum, draw(4, 2), ids, size=2, ref=segments("sum")).quick(),
     Row(G.segment_mean, draw(4, 2), ids, size=5, ref=segments("mean")),
-    Row(G.segment_max, draw(4, 2), ids, size=4, ref=segments("max")),
-    Row(G.segment_min, draw(4), ids, ref=segments("min")).using(skip=["jit"]),
+    Row(G.segment_max, draw(4, 2), ids, size=4, ref=segments("max")).quick(),
+    Row(G.segment_min, draw(4), ids, ref=segments("min")).using(skip=["jit"]).quick(),
     Row(G.segment_sum, draw(0, 2), ids[:0], ref=lambda x, _: x).using(skip=["jit"]).quick(),
     Row(G.send_u_recv, draw(3, 2), sources, targets, "max", 4, ref=u_recv),
     Row(G.send_u_recv, draw(3), sources, targets, ref=u_recv).quick(),
@@ -74,9 +74,9 @@ ROWS = [
         targets,
         "mul",
         ref=lambda x, y, s, t, _: x[s] * y[t],
-    ),
+    ).quick(),
     Row(G.reindex_graph, nodes, found, counts, ref=reindexed).using(skip=["jit"]),
-    Row(G.reindex_graph, nodes, found, counts, size=6, ref=reindexed),
+    Row(G.reindex_graph, nodes, found, counts, size=6, ref=reindexed).quick(),
     Row(
         G.reindex_heter_graph,
         nodes,
@@ -107,7 +107,7 @@ ROWS = [
         size=2,
         key=jax.random.key(0),
         ref=giving([0, 2], [1, 0, 1], 2),
-    ),
+    ).quick(),
     Row(G.reindex_graph, 10**6 * nodes, 10**6 * found, counts, ref=reindexed).using(skip=["jit"]),
     Refusal(G.segment_sum, x32, -ids, says="segment_ids must be in .* received -3"),
     Refusal(G.segment_max, x32, ids[:3], says="an id for each row"),

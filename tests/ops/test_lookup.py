@@ -48,7 +48,9 @@ ROWS = [
     Row(F.gather_tree, integers(0, 99, 5, 2, 3), integers(0, 3, 5, 2, 3), ref=traced_back),
     Row(jo.shard_index, ids, 5, 2, 1, -7, ref=lambda x, *_: np.where(x < 3, -7, x - 3)),
     Row(F.class_center_sample, labels, 9, 2, ref=positives_only).using(skip=["jit"]),
-    Row(F.class_center_sample, labels, 9, 2, size=4, key=jax.random.key(0), ref=positives_only),
+    Row(
+        F.class_center_sample, labels, 9, 2, size=4, key=jax.random.key(0), ref=positives_only
+    ).quick(),
     Refusal(F.one_hot, -ids, says="received -3"),
     Refusal(F.sequence_mask, f32([np.inf]), says="finite lengths"),
     Refusal(F.gather_tree, ids[:, None], ids[:, None], says=r"parents must be in \[0, 2\)"),

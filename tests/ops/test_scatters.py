@@ -62,7 +62,7 @@ ROWS = [
         draw(3, 2),
         [3, 2, 2],
         ref=lambda i, u, s: added(np.zeros(s), (*i.T,), u),
-    ),
+    ).quick(),
     Row(
         jo.index_add,
         draw(2, 3),
@@ -79,7 +79,7 @@ ROWS = [
         -1,
         draw(),
         ref=lambda x, i, _, value: np.where([1, 0, 1], value, x),
-    ),
+    ).quick(),
     Row(jo.put_along_axis, draw(2, 3), spots, draw(2, 3), 1, ref=put),
     Row(
         jo.put_along_axis,
@@ -90,8 +90,8 @@ ROWS = [
         "add",
         ref=lambda x, i, v, *rest: put(x, i[[0, 0]], np.stack([v, v]), *rest),
     ).quick(),
-    Row(jo.scatter_add, draw(3, 3), 1, spots, draw(3, 4), ref=reduced),
-    Row(jo.scatter_reduce, draw(2, 3), 1, spots, draw(2, 3), "amax", ref=reduced),
+    Row(jo.scatter_add, draw(3, 3), 1, spots, draw(3, 4), ref=reduced).quick(),
+    Row(jo.scatter_reduce, draw(2, 3), 1, spots, draw(2, 3), "amax", ref=reduced).quick(),
     Row(
         jo.scatter_reduce,
         np.array([2.0, 3, 0, 5, 7]),

@@ -18,9 +18,9 @@ def replacing(index):
 
 
 ROWS = [
-    Row(jo.slice, draw(3, 4), [-1, 0], [-3, 1], [99, 2], ref=lambda x, *_: x[1:2, -3:]),
+    Row(jo.slice, draw(3, 4), [-1, 0], [-3, 1], [99, 2], ref=lambda x, *_: x[1:2, -3:]).quick(),
     Row(jo.strided_slice, draw(3, 4), [1], [9], [-9], [-2], ref=lambda x, *_: x[:, ::-2]),
-    Row(jo.narrow, draw(3, 4), -1, -3, 2, ref=lambda x, *_: x[:, 1:3]),
+    Row(jo.narrow, draw(3, 4), -1, -3, 2, ref=lambda x, *_: x[:, 1:3]).quick(),
     Row(jo.crop, draw(3, 4), [2, -1], [0, 1], ref=lambda x, *_: x[:2, 1:]),
     Row(
         jo.slice_scatter, draw(3, 5), draw(2), [1], [4], [0], [-2], ref=replacing(np.s_[:, 4:0:-2])
@@ -30,7 +30,7 @@ ROWS = [
     ).quick(),
     Row(jo.slice_scatter, draw(3), draw(1), [0], [2], [1], [1], ref=replacing(np.s_[:0])).quick(),
     Row(jo.select_scatter, draw(3, 4), draw(3), 1, -2, ref=replacing(np.s_[:, 2])),
-    Row(jo.diagonal_scatter, draw(3, 4), draw(2), -1, ref=replacing(np.s_[[1, 2], [0, 1]])),
+    Row(jo.diagonal_scatter, draw(3, 4), draw(2), -1, ref=replacing(np.s_[[1, 2], [0, 1]])).quick(),
     Refusal(jo.slice, x32, [2], [0], [1], says=r"axes must be in \[-2, 2\)"),
     Refusal(jo.slice, x32, [0], [0, 1], [1], says="starts must hold one number for each axis"),
     Refusal(jo.strided_slice, x32, [0], [0], [1], [0], says="strides must not hold 0"),

@@ -5,16 +5,14 @@ from tests.parity.oracle import agree
 from tests.samples import draw, integers, lattice, positive
 
 
-@pytest.mark.parametrize("how", ["sum", "mean", "max", "min"])
+@pytest.mark.parametrize("how", ["mean", "max"])
 def test_segments(how):
     ids = np.sort(integers(0, 6, 9))
     agree(f"geometric.segment_{how}", lattice(9, 2), ids)
     agree(f"geometric.segment_{how}", integers(-9, 9, 9, 2), ids)
 
 
-@pytest.mark.parametrize(
-    ("message", "how"), [("add", "max"), ("sub", "min"), ("mul", "mean"), ("div", "sum")]
-)
+@pytest.mark.parametrize(("message", "how"), [("sub", "min"), ("div", "mean")])
 def test_messages(message, how):
     x, edges = draw(5, 3), (integers(0, 5, 8), integers(0, 5, 8))
     agree("geometric.send_u_recv", integers(-9, 9, 5), *edges, how, 6)

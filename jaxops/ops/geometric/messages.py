@@ -26,7 +26,12 @@ from jaxops.ops.indexing.addressing import locate, read, write
 from jaxops.ops.nonzero import lacks_size
 from jaxops.ops.numerics import true_divide
 
-_MESSAGES = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": true_divide}
+_MESSAGES: dict[str, Any] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": true_divide,
+}
 
 graph_op: Any = functools.partial(op, namespace="geometric")
 

@@ -203,8 +203,8 @@ def _sample(
     if size is None:
         starts, nodes = bounds[nodes], nodes.astype(np.int64)
         degrees = (bounds[nodes + 1] - starts).astype(np.int64)
-        edges = _sample_on_host(starts.astype(np.int64), degrees, limit, chances, key)
-        neighbors, *ids = (jax.device_put(table[edges]) for table in tables)
+        found = _sample_on_host(starts.astype(np.int64), degrees, limit, chances, key)
+        neighbors, *ids = (jax.device_put(table[found]) for table in tables)
         return neighbors, jax.device_put(np.minimum(degrees, limit).astype(np.int32)), *ids
     nodes, valid = in_range(nodes, "input_nodes", 0, len(bounds) - 1)
     size, starts = as_int(size, "size", 0), bounds[nodes]

@@ -50,7 +50,8 @@ class _Selection:
     """
 
     def __init__(self, x: Array, index: Sequence[Any], arrays: Sequence[Array]) -> None:
-        remaining, starts, sizes = iter(arrays), [0] * x.ndim, list(x.shape)
+        remaining, sizes = iter(arrays), list(x.shape)
+        starts: list[Array | int] = [0] * x.ndim
         self.slices, self.valid = [slice(None)] * x.ndim, jnp.ones((), bool)
         shape: list[int] = []
         indices: dict[str, Array] = {}

@@ -142,8 +142,8 @@ def take_along_axis(arr: Array, indices: Array, axis: int, broadcast: bool = Tru
 
 
 def _check_columns(a: Arguments) -> None:
-    if len(shape := getattr(a.x, "shape", ())) == 2:
-        require_in_range(a.index, "index", 0, shape[1])
+    if shape := getattr(a.x, "shape", None):
+        require_in_range(a.index, "index", 0, shape[-1])
 
 
 @op(check=_check_columns)
