@@ -149,6 +149,10 @@ def test_ceil_mode_adds_no_window_that_starts_outside():
     assert F.max_pool1d(x, 1, 2, ceil_mode=True).tolist() == [[[1, 4]]]
 
 
+def test_lp_pool_takes_pytorchs_ceil_mode():
+    assert F.lp_pool1d(jnp.ones((1, 1, 5)), 2, 2, 2, True).shape == (1, 1, 3)
+
+
 def test_padding_never_wins_and_has_no_position():
     y, mask = F.max_pool1d(jnp.array([[[-np.inf, -2.0, -3.0]]]), 2, 2, [1, 0], True)
     assert (y.tolist(), mask.tolist()) == ([[[-np.inf, -2]]], [[[0, 1]]])

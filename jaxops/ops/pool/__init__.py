@@ -124,7 +124,7 @@ def _lp_pool(
 ) -> Array:  # fmt: skip
     require(p != 0 and p == p, "norm_type", "be a number other than 0", p)
     if isinstance(padding, bool):  # PyTorch has no padding, and its fifth argument is ceil_mode
-        padding, ceil_mode = 0, padding
+        return _lp_pool(rank, x, p, size, stride, 0, padding, data_format)
     _, window = _windows(rank, x, size, stride, padding, ceil_mode, data_format)
     wide = widen(x, x.dtype)
     if math.isfinite(p):
