@@ -18,9 +18,9 @@ _TORCH_NAMES = {
     "dim1": ("axis1",), "dim2": ("axis2",), "start_dim": ("start_axis",), "end_dim": ("stop_axis",),
     "size": ("shape",), "sizes": ("shape",), "n": ("num_rows",), "m": ("num_columns",),
     "end": ("stop",), "steps": ("num",), "eps": ("epsilon",), "ord": ("p",),
-    "lambd": ("threshold", "lam"), "boundaries": ("sorted_sequence",), "return_indices": ("return_mask",),
+    "lambd": ("threshold", "lam"), "boundaries": ("sorted_sequence",),
     "output_size": ("output_sizes",), "kernel_size": ("kernel_sizes",), "stride": ("strides",),
-    "from": ("min",), "to": ("max",), "tensor": ("y",),
+    "from": ("min",), "to": ("max",), "tensor": ("y",), "return_indices": ("return_mask",),
     "padding": ("paddings",), "dilation": ("dilations",),
     **dict.fromkeys(["indices_or_sections", "indices", "sections"], ("num_or_indices",)),
 }  # fmt: skip

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops import dtypes
+from jaxops.ops.maths.partials import with_partials
 
 
-@jax.custom_jvp
+@with_partials(lambda _, x, y: 1 / y, lambda quotient, x, y: -true_divide(quotient, y))
 def true_divide(x: Array, y: Array) -> Array:
     """``x / y`` correctly rounded, for inexact operands of one dtype.
 
@@ -17,12 +18,6 @@ def true_divide(x: Array, y: Array) -> Array:
     A divisor that depends on each element of ``x`` rules that out, and still fuses.
     """
     return x / jnp.where(x != x, 1, y)
-
-
-true_divide.defjvps(
-    lambda dx, _, x, y: dx / y,
-    lambda dy, quotient, x, y: -dy * true_divide(quotient, y),
-)
 
 
 def extreme(x: Array, axes: Sequence[int], keepdims: bool = False, *, largest: bool) -> Array:

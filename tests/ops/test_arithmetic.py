@@ -97,3 +97,7 @@ def test_increment_changes_a_variable():
         count = jo.full([1], 4, "int32")
         jo.increment(count)
     assert jo.static.Executor().run(program, {}, [count])[0] == 5
+
+
+def test_forward_mode_of_an_infinite_quotient_ignores_a_constant_divisor():
+    assert jax.jvp(lambda x: jo.divide(x, 2.0), [jnp.inf], [1.0])[1] == 0.5
