@@ -12,6 +12,9 @@ from jaxops.vision import ops
 from tests.ops.table import Refusal, Row, run
 from tests.samples import draw, f32, integers, positive
 
+# These ops compile slowly, and half precision already runs their float32 code.
+HALF_AND_DOUBLE = ["bfloat16", "float64"]
+
 
 def some_boxes(*shape, extent=6):
     first = draw(*shape, 2, low=0, high=extent / 2)
@@ -196,7 +199,7 @@ def yolo_losses(x, truths, labels, anchors, used, classes, limit, ratio, scores)
 
 
 def pooling(op, *args, ref):
-    return Row(op, *args, ref=ref).using(no_grad=[1])
+    return Row(op, *args, ref=ref).using(no_grad=[1], dtypes=HALF_AND_DOUBLE)
 
 
 def eager(op, *args, **kwargs):
@@ -210,6 +213,7 @@ rpn = draw(2, 2, 2, 3), draw(2, 8, 2, 3) / 4, np.array([[9.0, 11], [12, 8]])
 rpn += some_boxes(2, 3, 2, extent=12), positive(2, 3, 2, 4), 9, 4, 0.4
 pyramid, halves = (crowd**2, 2, 4, 3, 8), np.int32([5, 7])
 truths = draw(2, 3, 4, low=0.1, high=0.9) * np.array([[1], [1], [0]])
+truths[0, :2] = [[0.4, 0.2, 0.55, 0.7], [0.5, 0.3, 0.6, 0.8]]  # these share a prediction
 yolo = truths, integers(0, 2, 2, 3), [4, 5, 9, 7, 14, 12], [2, 1], 2, 0.3, 8, positive(2, 3)
 maps32, regions32, head32 = maps.astype(f32), regions.astype(f32), draw(2, 14, 2, 2, dtype=f32)
 truths32, labels = truths.astype(f32), yolo[1]
@@ -223,9 +227,9 @@ ROWS = [
     eager(ops.nms, crowd, 0.1, ranks, top_k=2, ref=greedy),
     Row(ops.nms, crowd, 0.2, ranks, integers(0, 3, 12), [0, 2], size=9, ref=greedy),
     eager(ops.matrix_nms, *detections, True, ref=decayed),
-    Row(ops.matrix_nms, *detections, size=12, ref=decayed),
+    Row(ops.matrix_nms, *detections, size=12, ref=decayed).using(dtypes=HALF_AND_DOUBLE),
     eager(ops.generate_proposals, *rpn, return_rois_num=True, ref=proposed),
-    Row(ops.generate_proposals, *rpn, size=10, ref=proposed),
+    Row(ops.generate_proposals, *rpn, size=10, ref=proposed).using(dtypes=HALF_AND_DOUBLE),
     eager(ops.distribute_fpn_proposals, *pyramid, rois_num=halves, ref=distributed),
     Row(ops.distribute_fpn_proposals, *pyramid, rois_num=halves, size=12, ref=distributed),
     Row(ops.box_coder, crowd[:3], positive(3, 4), crowd[3:5], ref=encoded),
@@ -274,7 +278,7 @@ ROWS = [
         iou_aware=True,
         ref=yolo_boxes,
     ).quick(),
-    Row(ops.yolo_loss, draw(2, 14, 2, 3), *yolo, ref=yolo_losses),
+    Row(ops.yolo_loss, draw(2, 14, 2, 3), *yolo, ref=yolo_losses).using(dtypes=HALF_AND_DOUBLE),
     Refusal(ops.roi_align, maps32, regions32, counts + 1, 2, says="add up to the 3 boxes"),
     Refusal(ops.roi_align, maps32, regions32, counts - 1, 2, says="add up to the 3 boxes"),
     Refusal(ops.roi_align, maps32, regions32, np.int32([3]), 2, says="one count for each image"),
@@ -357,3 +361,10 @@ def test_a_traced_bad_label_poisons_its_image():
     bad = labels + np.int32([[0], [2]])
     losses = jax.jit(lambda labels: ops.yolo_loss(head32, truths32, labels, *yolo[2:-1]))(bad)
     assert np.isnan(losses).tolist() == [False, True]
+
+
+def test_a_clipped_box_of_overflowing_size_has_no_gradient():
+    def corners(x):
+        return ops.yolo_box(x, np.int32([[9, 9]]), [1, 1], 1, 0.1, 8)[0].sum()
+
+    assert not jax.grad(corners)(np.full((1, 6, 1, 1), 200, f32)).any()

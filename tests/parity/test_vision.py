@@ -165,7 +165,11 @@ def test_yolo_box(rng):
 
 
 def test_yolo_loss(rng):
-    truths = rng.uniform(0.05, 0.95, (2, 9, 4)) * rng.integers(0, 2, (2, 9, 1))
+    # One box to a cell: where two share a prediction, Paddle's gradient counts only the last.
+    centres = (np.array([*np.ndindex(3, 3)]) + rng.uniform(size=(2, 9, 2))) / 3
+    truths = np.dstack(
+        [centres, rng.uniform(0.05, 0.95, (2, 9, 2)) * rng.integers(0, 2, (2, 9, 1))]
+    )
     agree(
         "vision.ops.yolo_loss",
         *(rng.normal(size=(2, 16, 3, 3)), truths, np.int32(rng.integers(0, 3, (2, 9)))),

@@ -49,6 +49,7 @@ def _sizes(size: Any, lengths: Sequence[int]) -> tuple[int, ...]:
 
 def _scales(scale_factor: Any, lengths: Sequence[int]) -> tuple[float, ...]:
     given = scale_factor if isinstance(scale_factor, tuple) else (scale_factor,)
+    given = tuple(v[0] if isinstance(v, tuple) and len(v) == 1 else v for v in given)  # Tensors
     rule = f"be one number or {len(lengths)} of them"
     are_numbers = all(type(scale) in (int, float) for scale in given)
     require(are_numbers and len(given) in (1, len(lengths)), "scale_factor", rule, scale_factor)

@@ -40,7 +40,7 @@ def suppress(
     def first(allowed: Array) -> Array:
         return jnp.where(allowed & is_candidate, position, n).min()
 
-    def keep(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def keep(state: Any) -> Any:
         kept, count, box, worst, threshold = state
         overlaps = overlap(boxes[box], corners, inclusive)
         if groups is not None:

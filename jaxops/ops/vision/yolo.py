@@ -28,6 +28,7 @@ from jaxops.core.staging import concrete
 from jaxops.ops.vision.boxes import overlap, require_boxes
 
 _LEAST_SIDE = 1e-6  # a smaller ground-truth box is padding
+_VAST_LOGIT = 50
 
 
 def _anchor_sizes(anchors: Any, x: Array, downsample_ratio: int) -> Any:
@@ -102,6 +103,8 @@ def yolo_box(
     is_dropped = (confidence < conf_thresh)[..., None]
     extent = jnp.tile(widen(img_size, dtype)[:, ::-1], 2)[:, None, None, None]
     shapes = jnp.where(is_dropped[:, :, None, ..., 0], 0, head[:, :, :4])
+    if clip_bbox:  # a size that overflowed would be clipped all the same, but with a NaN gradient
+        shapes = jnp.minimum(shapes, _VAST_LOGIT)
     boxes = jnp.stack(_predicted(shapes, sizes, scale_x_y), axis=-1) * extent
     if clip_bbox:
         first, last = jnp.maximum(boxes[..., :2], 0), jnp.minimum(boxes, extent - 1)[..., 2:]
