@@ -10,7 +10,6 @@ from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -138,7 +137,11 @@ class Kernel:
 
         def run_either_way(*operands: Any) -> Any:
             if op.dynamic is not None and op.dynamic(self.arguments(operands)):
-                return body(*jax.tree.map(jnp.asarray, operands))
+                with jax.ensure_compile_time_eval():  # a NumPy constant stays known under jit
+                    arrays = jax.tree.map(
+                        lambda x: x if isinstance(x, Array) else jax.device_put(x), operands
+                    )
+                return body(*arrays)
             return compiled(*operands)
 
         self.run: Callable[..., Any] = compiled if op.dynamic is None else run_either_way

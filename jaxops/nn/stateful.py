@@ -5,6 +5,7 @@ from typing import Any
 from jaxops.core import publish
 from jaxops.core.handles import Box
 from jaxops.core.inplace import read_state, write_states
+from jaxops.core.keywords import accepting
 from jaxops.errors import blaming
 from jaxops.ops import lookup, norm
 
@@ -48,6 +49,7 @@ def batch_norm(
 
 
 @publish("nn.functional.embedding")
+@accepting(input="x")
 def embedding(
     x: Any,
     weight: Any,
@@ -66,7 +68,7 @@ def embedding(
     >>> F.embedding(jnp.array([1, 0]), jnp.array([[1.0], [2.0]])).tolist()
     [[2.0], [1.0]]
     """
-    if max_norm is None:
+    if max_norm is None or (isinstance(max_norm, int | float) and max_norm == 0):  # as in Paddle
         return lookup.embedding(x, weight, padding_idx, scale_grad_by_freq)
     table = lookup.embedding_renorm(x, weight, max_norm, norm_type)
     rows = lookup.embedding(x, table, padding_idx, scale_grad_by_freq)

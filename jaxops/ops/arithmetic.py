@@ -32,8 +32,8 @@ from jaxops.core.promotion import (
 from jaxops.core.staging import concrete
 from jaxops.errors import DivisionByZeroError, blaming
 from jaxops.ops.activation import relu, sigmoid, softmax
-from jaxops.ops.maths.partials import Elementwise, with_partials
 from jaxops.ops.numerics import true_divide
+from jaxops.ops.partials import Elementwise, with_partials
 from jaxops.ops.unary import tanh
 
 _ACTIVATIONS = {"relu": relu, "sigmoid": sigmoid, "softmax": softmax, "tanh": tanh}

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops import dtypes
-from jaxops.ops.maths.partials import with_partials
+from jaxops.ops.partials import with_partials
 
 
 @with_partials(lambda _, x, y: 1 / y, lambda quotient, x, y: -true_divide(quotient, y))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops import dtypes
-from jaxops.ops.maths.partials import Elementwise, with_partials
+from jaxops.ops.partials import Elementwise, with_partials
 
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
 _LEAST_SIZE = 512  # below it the polynomials save less than they cost to compile

@@ -10,7 +10,7 @@ from jaxops.core import Scalar, op
 from jaxops.core.checks import as_scalar, require_real
 from jaxops.core.promotion import compute, floatwise, inexact_dtype, widen
 from jaxops.ops.activation import sigmoid
-from jaxops.ops.maths.partials import Elementwise, with_partials
+from jaxops.ops.partials import Elementwise, with_partials
 
 
 @with_partials(lambda _, x: jnp.exp(x))  # the result plus 1 cancels to nothing for negative x

@@ -9,7 +9,7 @@ from jaxops.core import op
 from jaxops.core.checks import as_int, require_real
 from jaxops.core.promotion import floatwise
 from jaxops.ops.maths.circular import polynomial
-from jaxops.ops.maths.partials import with_partials
+from jaxops.ops.partials import with_partials
 
 BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
 ASYMPTOTIC_FROM = 10

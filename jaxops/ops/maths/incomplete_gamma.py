@@ -18,7 +18,7 @@ from jaxops.core.promotion import floatwise
 from jaxops.core.staging import concrete
 from jaxops.ops.maths.circular import polynomial
 from jaxops.ops.maths.gamma import ASYMPTOTIC_FROM, BERNOULLI, log_gamma
-from jaxops.ops.maths.partials import reversible, slope, with_partials
+from jaxops.ops.partials import reversible, slope, with_partials
 
 _NORMAL_FROM = 1e8  # the shape from which the cube root of a gamma variate counts as normal
 

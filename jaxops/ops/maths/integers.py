@@ -6,7 +6,7 @@ from jax import Array, lax
 from jaxops.core import op
 from jaxops.core.checks import require_integer
 from jaxops.core.promotion import elementwise, is_python_number
-from jaxops.ops.maths.partials import Elementwise
+from jaxops.ops.partials import Elementwise
 
 
 def _on_magnitudes(fn: Elementwise, x: Array, y: Array) -> Array:

@@ -16,7 +16,7 @@ from jaxops.core.promotion import (
     result_dtype,
 )
 from jaxops.ops import unary
-from jaxops.ops.maths.partials import with_partials
+from jaxops.ops.partials import with_partials
 
 
 def _prefer_number(beats: Callable[[Array, Array], Array], x: Array, y: Array) -> Array:

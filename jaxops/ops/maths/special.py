@@ -6,7 +6,7 @@ from jax import Array, lax
 from jaxops.core import op
 from jaxops.core.checks import require_real
 from jaxops.core.promotion import floatwise
-from jaxops.ops.maths.partials import with_partials
+from jaxops.ops.partials import with_partials
 
 
 @op(inplace=True)

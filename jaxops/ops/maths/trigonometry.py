@@ -10,7 +10,7 @@ from jaxops.core import Scalar, op
 from jaxops.core.checks import as_scalar, require_real
 from jaxops.core.promotion import compute, floatwise, result_dtype
 from jaxops.ops.maths.circular import arc, cardinal_sine, radius, tangent
-from jaxops.ops.maths.partials import with_partials
+from jaxops.ops.partials import with_partials
 from jaxops.ops.unary import inverse_sqrt, tanh
 
 

@@ -112,12 +112,15 @@ class Engines:
 
     def _widened(self, forward: Any, derivative: Any) -> Engine:
         inputs, outputs, wide = self._problem.inputs, self._problem.outputs, dtypes.float64
+        survey = Survey().visit(forward)
+        # A small function takes longer to optimise than to run a few hundred times.
+        options = {"xla_backend_optimization_level": 0} if survey.work < 100_000 else None
 
-        @jax.jit
+        @functools.partial(jax.jit, compiler_options=options)
         def value(x: Any) -> Any:
             return pack(run_wide(forward, inputs.unpack(x, wide)), jnp)
 
-        @jax.jit
+        @functools.partial(jax.jit, compiler_options=options)
         def derive(x: Any, seed: Any) -> Any:
             args = [*inputs.unpack(x, wide), *self.seeds.unpack(seed, wide)]
             return pack(run_wide(derivative, args)[len(outputs) :], jnp)
@@ -126,7 +129,7 @@ class Engines:
             with _x64(True, self.is_opaque):
                 return np.asarray(fn(*args))
 
-        noise = max(DOUBLE, Survey().visit(forward).pinned)
+        noise = max(DOUBLE, survey.pinned)
         return Engine(functools.partial(run, value), functools.partial(run, derive), noise)
 
     def _retraced(self) -> Engine | None:

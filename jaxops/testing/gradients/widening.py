@@ -111,6 +111,8 @@ class Survey:
     """Whether they pass through code that the jaxpr does not show."""
     iterates: bool = False
     """Whether a loop runs until they meet a condition."""
+    work: int = 0
+    """How many elements are computed from them, counting a loop's body once."""
 
     def visit(self, closed: Any, varying: Sequence[bool] | None = None) -> "Survey":
         jaxpr = _parts(closed)[0]
@@ -128,6 +130,7 @@ class Survey:
             self.coarsest = max(self.coarsest, rounding)
             self.pinned = max(self.pinned, rounding if name in _TIED_TO_DTYPE else 0.0)
             self.is_opaque |= name in _FOREIGN
+            self.work += sum(getattr(v.aval, "size", 0) for v in eqn.outvars)
             self.iterates |= name == "while"
             for inner in _inner_jaxprs(eqn):
                 self.visit(inner, reads if name in _CALLS else None)
