@@ -2,6 +2,20 @@ import jax
 import pytest
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all-checks", action="store_true", help="run quick rows in full, with optimised code"
+    )
+
+
+@pytest.fixture
+def quick_compiles(pytestconfig):
+    """Optimising machine code would take a third of the op table's time."""
+    jax.config.update("jax_disable_most_optimizations", not pytestconfig.getoption("all_checks"))
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):

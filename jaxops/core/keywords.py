@@ -21,7 +21,8 @@ _TORCH_NAMES = {
     "lambd": ("threshold", "lam"), "boundaries": ("sorted_sequence",),
     "output_size": ("output_sizes",), "kernel_size": ("kernel_sizes",), "stride": ("strides",),
     "from": ("min",), "to": ("max",), "tensor": ("y",), "return_indices": ("return_mask",),
-    "values": ("value",), "source": ("value",), "padding": ("paddings",), "dilation": ("dilations",),
+    "values": ("value",), "source": ("value",), "padding": ("paddings",),
+    "dilation": ("dilations",),
     **dict.fromkeys(["indices_or_sections", "indices", "sections"], ("num_or_indices",)),
 }  # fmt: skip
 

@@ -283,7 +283,11 @@ def incremented(x: Array, value: Scalar = 1.0) -> Array:
 
 @publish("increment", method=True)
 def increment(x: Any, value: Any = 1.0, name: str | None = None) -> Any:
-    """Add ``value`` to a one-element Tensor or Variable in place. An array gives a new array."""
+    """Add ``value`` to a one-element Tensor or Variable in place. An array gives a new array.
+
+    >>> jaxops.increment(jaxops.to_tensor([4])).tolist()
+    [5]
+    """
     with blaming("increment"):
         return incremented(x, value, name, out=x if isinstance(x, Handle) else None)
 

@@ -14,6 +14,8 @@ class Row:
     ``ref`` is NumPy. It gets the positional arguments, and those keywords that it names.
     """
 
+    is_quick = False
+
     def __init__(self, op, /, *args, ref, **kwargs):
         self.op, self.args, self.ref, self.kwargs, self.options = op, args, ref, kwargs, {}
 
@@ -23,17 +25,21 @@ class Row:
         return self
 
     def quick(self):
-        """For a further option of an op that has a full row: float64 values and gradients only."""
-        skip = {"tensor", "vmap", "program", "fwd", "rev2", *self.options.get("skip", ())}
-        return self.using(skip=skip, dtypes=["float64"])
+        """Check only float64 values and gradients, unless pytest has ``--all-checks``."""
+        self.is_quick = True
+        return self
 
-    def check(self):
+    def check(self, in_full):
+        options = self.options
+        if self.is_quick and not in_full:
+            skip = {"tensor", "vmap", "program", "fwd", "rev2", *options.get("skip", ())}
+            options = options | {"skip": skip, "dtypes": ["float64"]}
         named = inspect.signature(self.ref).parameters if inspect.isfunction(self.ref) else ()
 
         def reference(*args, **kwargs):
             return self.ref(*args, **{k: v for k, v in kwargs.items() if k in named})
 
-        check_op(self.op, *self.args, kwargs=self.kwargs, reference=reference, **self.options)
+        check_op(self.op, *self.args, kwargs=self.kwargs, reference=reference, **options)
 
 
 class Refusal:
@@ -42,7 +48,7 @@ class Refusal:
     def __init__(self, op, /, *args, says, **kwargs):
         self.op, self.args, self.says, self.kwargs = op, args, says, kwargs
 
-    def check(self):
+    def check(self, in_full):
         with pytest.raises(JaxopsError, match=f"(?s)^{self.op.__name__}: .*{self.says}"):
             self.op(*self.args, **self.kwargs)
 
@@ -51,7 +57,8 @@ def run(rows):
     names = [row.op.__name__ + "-refuses" * isinstance(row, Refusal) for row in rows]
 
     @pytest.mark.parametrize("row", rows, ids=names)
-    def test_row(row):
-        row.check()
+    @pytest.mark.usefixtures("quick_compiles")
+    def test_row(row, pytestconfig):
+        row.check(pytestconfig.getoption("all_checks"))
 
     return test_row

@@ -69,10 +69,12 @@ def _count_unresolved(subject: Subject, x: Vector, leaf: Leaf, outcome: Outcome)
         block = np.zeros_like(unresolved)
         block[output.span] = subject.live_outputs[output.span]
         unseen = through(block & unresolved, x, subject.precise)
-        nearby, gain = next(subject.jittered(x, 1))
-        jitter = through(block & unresolved, nearby, subject.own, gain) - unseen
+        jitter = max(
+            np.abs(through(block & unresolved, nearby, subject.own, gain) - unseen).sum()
+            for nearby, gain in subject.jittered(x, 8 if unseen.any() else 1)
+        )
         # A gradient that is zero but for rounding needs only a narrow bar to confirm it.
-        is_zero = np.abs(unseen).sum() <= 8 * np.abs(jitter).sum()
+        is_zero = np.abs(unseen).sum() <= 4 * jitter
         missed = int((block & (outcome.is_blurred if is_zero else unresolved)).sum())
         seen = through(block & ~unresolved, x, subject.precise)
         matters = is_zero or np.abs(unseen).sum() > 0.1 * np.abs(seen).sum()
