@@ -24,7 +24,7 @@ def _forward(fn, make_inputs, lib):
 def _backward(fn, make_inputs, lib):
     floats = [lib.array(x, learnt=True) for x in make_inputs() if x.dtype.kind == "f"]
     integers = [lib.array(x) for x in make_inputs() if x.dtype.kind != "f"]
-    weights = lib.array(normal(*fn(lib, *floats, *integers).shape))
+    weights = lib.array(normal(1, *fn(lib, *floats, *integers).shape)[0])  # unlike any input
     run = lib.with_gradients(
         lambda floats, weights, *rest: (fn(lib, *floats, *rest) * weights).sum()
     )

@@ -100,10 +100,6 @@ ROWS = [
     Refusal(jo.renorm, x32, 0, 0, 1.0, says="p must be a number other than 0"),
     Refusal(jo.renorm, x32, 2, 0, -1.0, says="max_norm must not be negative"),
 ]
-# The two half precisions share one path, which also covers float32.
-for row in ROWS:
-    if isinstance(row, Row):
-        row.options.setdefault("dtypes", [f64, bf16])
 test_row = run(ROWS)
 
 

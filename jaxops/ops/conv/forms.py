@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxops.ops.numerics import stored
 from jaxops.ops.windows import MAX_UNROLLED_TAPS, Window
 
 
@@ -107,12 +108,13 @@ class Depthwise(Native):
 
     def output(self, x: Array, w: Array) -> Array:
         products = map(jnp.multiply, self.window.taps(self._repeated(x)), self._tap_weights(w))
-        return functools.reduce(jnp.add, products)
+        # A reduction that follows would absorb the sum and store every slice: 14 times slower.
+        return stored(functools.reduce(jnp.add, products))
 
     def input(self, w: Array, y: Array) -> Array:
         window, weights, axis = self.window, self._tap_weights(w), self.window.channel_axis
         shape = window.laid_out(len(y), len(w), window.spatial(self.conv.input_shape))
-        x = window.spread([y], lambda tap, y: y * weights[tap], shape)
+        x = stored(window.spread([y], lambda tap, y: y * weights[tap], shape))
         return x.reshape(*shape[:axis], self.conv.groups, -1, *shape[axis + 1 :]).sum(axis + 1)
 
     def weight(self, x: Array, y: Array) -> Array:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxops import dtypes
 from jaxops.core import nn_op
 from jaxops.core.checks import require, require_choice, require_rank
 from jaxops.core.promotion import inexact_dtype, widen
+from jaxops.ops.numerics import stored
 from jaxops.ops.vision.filters import Axis, Filter
 from jaxops.ops.vision.linear import linear_map
 from jaxops.ops.windows import is_channels_last, per_axis
@@ -68,23 +68,11 @@ def _filter(axis: Axis, number: int, mode: str, align_mode: int, antialias: bool
     return {"nearest": axis.nearest, "area": axis.area, "bicubic": axis.cubic}[mode]()
 
 
-def _stored(x: Array) -> Array:
-    """``x``, computed once. XLA's CPU backend would compute it again for each tap that reads it.
-
-    In JAX 0.10 it fuses through a barrier, but not out of a branch that it cannot foresee.
-    """
-
-    def branch(x: Array) -> Array:
-        return lax.cond(lax.optimization_barrier(np.True_), lambda x: x, jnp.zeros_like, x)
-
-    return lax.platform_dependent(x, cpu=branch, default=lax.optimization_barrier)
-
-
 def _apply(filters: dict[int, Filter], x: Array) -> Array:
     # A gather along an inner axis is the dearest, so it comes when the array is at its smallest.
     shrinking = sorted(axis for axis, f in filters.items() if f.new_length < f.length)
     for done, axis in enumerate(shrinking + sorted(filters.keys() - shrinking, reverse=True)):
-        x = filters[axis].apply(_stored(x) if done and filters[axis].n_taps > 2 else x, axis)
+        x = filters[axis].apply(stored(x) if done and filters[axis].n_taps > 2 else x, axis)
     return x
 
 
