@@ -192,7 +192,7 @@ class Tensor(Operators, Box):
         return self.array.__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
-        return self.array.__dlpack_device__()
+        return self.array.__dlpack_device__()  # type: ignore[attr-defined]
 
     def _as_number(self, kind: Callable[[Any], Any]) -> Any:
         if self.size != 1:
