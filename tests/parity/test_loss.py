@@ -82,8 +82,9 @@ CALLS = [
     with_grad("softmax_with_cross_entropy", draw(3, 4, 2), ids(4, 3, 1, 2), ignore_index=2, axis=1),
     value_only("softmax_with_cross_entropy", draw(3, 4), distributions(3, 4), True,
                return_softmax=True),
-    # With more than two dimensions, Paddle's kernel can corrupt the heap.
-    with_grad("nll_loss", draw(6, 4), ids(4, 6), positive(4), 1),
+    # Paddle writes past its result when it reduces over ignored labels, so those are kept apart.
+    with_grad("nll_loss", draw(3, 4, 2), ids(4, 3, 2), positive(4), 1, **each),
+    with_grad("nll_loss", draw(3, 4, 2), ids(4, 3, 2), positive(4)),
     value_only("nll_loss", draw(3, 4), ids(4, 3, 1), **each),
     with_grad("dice_loss", chances(2, 3, 4, dtype=f32), ids(4, 2, 3, 1)),
     with_grad("label_smooth", chances(2, 3, 4), chances(1, 4), 0.25),
