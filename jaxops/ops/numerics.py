@@ -21,6 +21,12 @@ def true_divide(x: Array, y: Array) -> Array:
     return x / jnp.where(x != x, 1, y)
 
 
+@with_partials(lambda _, x: jnp.exp(x))
+def exp_minus_one(x: Array) -> Array:
+    """JAX's own rule adds 1 to the result, which cancels to nothing in the negative tail."""
+    return jnp.expm1(x)
+
+
 def extreme(x: Array, axes: Sequence[int], keepdims: bool = False, *, largest: bool) -> Array:
     """The maximum or minimum. XLA's CPU kernel drops NaN from 4,096 elements; this keeps it."""
     result = (jnp.max if largest else jnp.min)(x, tuple(axes), keepdims=keepdims)

@@ -20,6 +20,7 @@ from jaxops.core.checks import (
 )
 from jaxops.core.promotion import elementwise, floatwise, widen
 from jaxops.ops.bits import unit_uniform
+from jaxops.ops.numerics import exp_minus_one
 from jaxops.ops.pool.forms import window_maxima
 from jaxops.ops.windows import channel_axis_of, window_along
 
@@ -188,18 +189,9 @@ def rrelu(
     return _piecewise(leak, x, lower=lower, upper=upper)
 
 
-@jax.custom_jvp
-def _expm1(x: Array) -> Array:
-    return jnp.expm1(x)
-
-
-# JAX's own rule adds 1 to the result, which cancels to nothing in the negative tail.
-_expm1.defjvps(lambda dx, _, x: dx * jnp.exp(x))
-
-
 def _saturate(x: Array, depth: Array, width: Scalar = 1) -> Array:
     """``x`` above 0, else ``depth * (exp(x / width) - 1)``, which must not overflow unused."""
-    return jnp.where(x > 0, x, depth * _expm1(jnp.where(x > 0, 0, x) / width))
+    return jnp.where(x > 0, x, depth * exp_minus_one(jnp.where(x > 0, 0, x) / width))
 
 
 @nn_op(inplace=True)

@@ -10,12 +10,8 @@ from jaxops.core import Scalar, op
 from jaxops.core.checks import as_scalar, require_real
 from jaxops.core.promotion import compute, floatwise, inexact_dtype, widen
 from jaxops.ops.activation import sigmoid
+from jaxops.ops.numerics import exp_minus_one
 from jaxops.ops.partials import Elementwise, with_partials
-
-
-@with_partials(lambda _, x: jnp.exp(x))  # the result plus 1 cancels to nothing for negative x
-def _expm1(x: Array) -> Array:
-    return jnp.expm1(x)
 
 
 @op(inplace=True)
@@ -25,7 +21,7 @@ def expm1(x: Array) -> Array:
     >>> float(jaxops.expm1(2.0**-40)) == 2.0**-40
     True
     """
-    return floatwise(_expm1, x)
+    return floatwise(exp_minus_one, x)
 
 
 @op(inplace=True)
