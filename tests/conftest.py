@@ -6,6 +6,13 @@ def pytest_addoption(parser):
     parser.addoption(
         "--all-checks", action="store_true", help="run quick rows in full, with optimised code"
     )
+    parser.addoption("--long", action="store_true", help="also run the tests marked long")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("long"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
 
 
 @pytest.fixture
