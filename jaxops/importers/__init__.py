@@ -1,0 +1,1 @@
+"""Opening the models that Paddle saves."""
