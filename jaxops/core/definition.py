@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxops.core import autocast
 from jaxops.core.generator import as_key
 from jaxops.core.staging import concrete
 from jaxops.errors import ArgumentTypeError, JaxopsError
@@ -206,7 +207,7 @@ def _trace(op: Op, operands: dict[str, Any], attributes: Mapping[str, Any]) -> A
     if op.key and operands[op.key] is not None:
         operands[op.key] = as_key(operands[op.key], op.key)
     try:
-        return op.fn(**operands, **attributes)
+        return autocast.call_body(op, operands, attributes)
     except (JaxopsError, jax.errors.JAXTypeError):
         raise
     except (TypeError, ValueError) as error:
