@@ -27,6 +27,7 @@ from jaxops.dtypes import (
 from jaxops.dtypes import bool_ as bool
 from jaxops.places import CPUPlace, CUDAPlace, TPUPlace
 from jaxops.static.guards import disable_static, enable_static, in_dynamic_mode
+from jaxops.static.parameters import ParamAttr
 from jaxops.tensor import Tensor, to_tensor
 from jaxops.transforms import grad, value_and_grad
 

@@ -12,7 +12,6 @@ from jaxops import dtypes
 from jaxops.core import publish
 from jaxops.core.attributes import freeze
 from jaxops.core.checks import as_int, as_ints, require
-from jaxops.core.definition import Kernel
 from jaxops.core.handles import Symbol
 from jaxops.core.inplace import require_handle, write_out
 from jaxops.core.keywords import accepting
@@ -103,8 +102,6 @@ def _replace(target: Any, value: Any, argument: str) -> Any:
     """Give ``target`` the values, shape and dtype of ``value``, which nothing else refers to."""
     require_handle(target, argument)
     if isinstance(target, Symbol):
-        if not isinstance(value, Symbol):
-            value = target.recorder.record(Kernel(vars(creation.assign)["op"], ["x"], {}), [value])
         return write_out(target, value)
     if isinstance(value, Symbol):
         raise ArgumentTypeError(f"{argument} is a Tensor and cannot hold a Variable")

@@ -7,9 +7,11 @@ class JaxopsError(ValueError):
     """A bad argument. The message starts with the op that received it."""
 
     op: str | None = None
+    origin: str | None = None
+    """Where the op was added to its Program."""
 
     def __str__(self) -> str:
-        message = super().__str__()
+        message = super().__str__() + (f" (added at {self.origin})" if self.origin else "")
         return f"{self.op}: {message}" if self.op else message
 
 
@@ -31,6 +33,10 @@ class DivisionByZeroError(JaxopsError, ZeroDivisionError):
 
 class TracingError(JaxopsError, RuntimeError):
     """State from outside a JAX trace was used inside it in a way that would go wrong."""
+
+
+class UnknownValueError(TracingError, ArgumentTypeError):
+    """A value that decides a shape or an attribute is being traced, so it is not known."""
 
 
 @dataclass(slots=True)

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from jaxops import dtypes
-from jaxops.core.handles import Box, Handle, Symbol
+from jaxops.core.handles import Box, Handle, Size, Symbol
 from jaxops.core.staging import concrete
 from jaxops.dtypes import DTypeLike
 from jaxops.errors import ArgumentTypeError, OutOfRangeError
 from jaxops.ops import arithmetic, indexing, logic, manipulation, products, unary
 from jaxops.ops.maths.integers import bitwise_left_shift, bitwise_right_shift
+from jaxops.ops.nonzero import nonzero
 
 _Method = Callable[..., Any]
 
@@ -42,19 +43,21 @@ def _as_index_item(item: Any) -> Any:
     return item.array if isinstance(item, Box) else item
 
 
-def _mask_positions(mask: Any, shape: list[int]) -> list[np.ndarray]:
-    values = None if isinstance(mask, Symbol) else concrete(mask)
+def _mask_positions(mask: Any, shape: list[int]) -> list[Any]:
+    values = mask if isinstance(mask, Symbol) else concrete(mask)
     if values is None:
         raise ArgumentTypeError(
             "a boolean index must be concrete, since it decides the result's shape: "
             "use where or masked_fill"
         )
-    if not values.ndim or list(values.shape) != shape[: values.ndim]:
+    sizes = list(mask.known_shape if isinstance(mask, Symbol) else values.shape)
+    differ = any(min(n, m) >= 0 and n != m for n, m in zip(sizes, shape, strict=False))
+    if differ or not 0 < len(sizes) <= len(shape):
         raise OutOfRangeError(
             f"a boolean index must have the shape of the axes it covers, which start {shape}, "
-            f"received {list(values.shape)}"
+            f"received {sizes}"
         )
-    return list(np.nonzero(values))
+    return list(nonzero(mask, as_tuple=True) if isinstance(mask, Symbol) else np.nonzero(values))
 
 
 def split_index(index: Any, shape: list[int]) -> tuple[tuple[Any, ...], list[Any]]:
@@ -68,10 +71,12 @@ def split_index(index: Any, shape: list[int]) -> tuple[tuple[Any, ...], list[Any
     axis = 0
     for item, width in zip(items, widths, strict=True):
         if isinstance(item, slice):
-            is_known = axis < len(shape) and shape[axis] >= 0
-            bounds = [
-                None if n is None else operator.index(n) for n in (item.start, item.stop, item.step)
+            bounds: list[Any] = [
+                n if n is None or isinstance(n, Symbol) else operator.index(n)
+                for n in (item.start, item.stop, item.step)
             ]
+            is_fixed = not any(isinstance(n, Symbol) for n in bounds)
+            is_known = is_fixed and axis < len(shape) and shape[axis] >= 0
             span = range(*slice(*bounds).indices(shape[axis])) if is_known else range(0)
             is_window = span.step == 1 and 0 < len(span) < shape[axis]
             spec.append(len(span) if is_window else slice(*bounds))
@@ -113,13 +118,18 @@ class Operators(Handle):
     __eq__, __ne__ = _equality(logic.equal), _equality(logic.not_equal)
 
     @property
+    def known_shape(self) -> Size:
+        """The shape, with -1 for each size that is not known yet."""
+        return self.shape
+
+    @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self.known_shape)
 
     @property
     def size(self) -> int:
         """The number of elements, or -1 if that is not known yet."""
-        return -1 if -1 in self.shape else math.prod(self.shape)
+        return -1 if -1 in self.known_shape else math.prod(self.known_shape)
 
     @property
     def T(self) -> Any:  # noqa: N802
@@ -149,12 +159,12 @@ class Operators(Handle):
     def __getitem__(self, index: Any) -> Any:
         if is_mask(index) and not np.ndim(index):
             return self[None][manipulation.reshape(index, [1])]
-        return indexing.getitem(self, *split_index(index, self.shape))
+        return indexing.getitem(self, *split_index(index, self.known_shape))
 
     def __len__(self) -> int:
-        if not self.ndim or self.shape[0] < 0:
-            raise ArgumentTypeError(f"an array of shape {self.shape} has no known length")
-        return self.shape[0]
+        if not self.ndim or self.known_shape[0] < 0:
+            raise ArgumentTypeError(f"an array of shape {self.known_shape} has no known length")
+        return self.known_shape[0]
 
     def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in range(len(self)))

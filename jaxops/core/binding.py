@@ -57,3 +57,8 @@ class Binding:
             attributes = dict(zip(self.attribute_slots, frozen, strict=True))
             kernel = self._kernels[identity] = Kernel(self.op, self.operand_names, attributes)
         return kernel
+
+    def kernel_to_record(self, values: Sequence[Any]) -> Kernel:
+        """A kernel whose attributes hold Variables. A Program makes the real one as it runs."""
+        attributes = {n: freeze(values[slot], n, True) for n, slot in self.attribute_slots.items()}
+        return Kernel(self.op, self.operand_names, attributes)

@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from types import FrameType
 from typing import Any
 
 import jax
@@ -15,12 +16,12 @@ from jaxops.errors import ArgumentTypeError, IntegerOverflowError, JaxopsError
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
-def _first_frame_outside() -> int:
-    """The ``stacklevel`` of the user's line, for the caller's warning."""
+def users_frame() -> tuple[FrameType, int]:
+    """The first frame outside this package, and its ``stacklevel`` for the caller's warning."""
     frame, level = sys._getframe(1), 1
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    return level
+    return frame, level
 
 
 def require_fits(values: np.ndarray, dtype: DType, argument: str) -> None:
@@ -68,7 +69,7 @@ def host_array(data: Any, argument: str, dtype: DType | None = None) -> np.ndarr
                 warnings.warn(
                     f"{argument} is {given} and was rounded to {dtype}: "
                     f"convert it yourself, or {dtypes.X64_FIX}",
-                    stacklevel=_first_frame_outside(),
+                    stacklevel=users_frame()[1],
                 )
         else:
             python_defaults = {dtypes.float64: dtypes.float32, dtypes.complex128: dtypes.complex64}

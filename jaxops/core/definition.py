@@ -78,6 +78,7 @@ class Op:
     aliases: Sequence[str] = ()
     method: bool = False
     creates: bool = False
+    measures: bool = False
 
     def __post_init__(self) -> None:
         self.name: str = self.fn.__name__

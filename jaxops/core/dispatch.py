@@ -9,11 +9,12 @@ import numpy as np
 
 from jaxops import dtypes
 from jaxops.core import convert, generator, inplace, staging
+from jaxops.core.attributes import items_of
 from jaxops.core.binding import Binding
 from jaxops.core.checks import require
 from jaxops.core.definition import Kernel, Op
 from jaxops.core.handles import Box, Handle, Symbol
-from jaxops.errors import ArgumentTypeError, JaxopsError
+from jaxops.errors import ArgumentTypeError, JaxopsError, UnknownValueError
 from jaxops.places import as_place
 
 _ARRAY, _BOX, _NUMBER, _OTHER = range(4)
@@ -34,6 +35,7 @@ class _Kinds(dict[type, int]):
 
 
 _KINDS = _Kinds()
+_recorder = staging.recorder.get
 
 
 def entry_point(op: Op) -> Callable[..., Any]:
@@ -56,7 +58,11 @@ def entry_point(op: Op) -> Callable[..., Any]:
                 binding = bindings[spelling] = Binding(op, len(args), tuple(kwargs))
             if kwargs:
                 args += tuple(kwargs.values())
-            kernel = binding.only_kernel or binding.kernel(args)
+            try:
+                kernel = binding.only_kernel or binding.kernel(args)
+            except UnknownValueError:
+                kernel = binding.kernel_to_record(args)
+                return _call_in_any_mode(binding, kernel, args, items_of(kernel.attributes, Symbol))
             if binding.is_plain:
                 box = None
                 operands: list[Any] = []
@@ -69,6 +75,8 @@ def entry_point(op: Op) -> Callable[..., Any]:
                         break
                     operands.append(value)
                 else:
+                    if box is not None and _recorder() is not None:
+                        return _call_in_any_mode(binding, kernel, args)
                     if op.check is not None:
                         kernel.check(operands)
                     result = kernel.run(*operands)
@@ -89,7 +97,7 @@ def _is_ready(value: Any, kind: int) -> bool:
 
 def _is_size(value: Any) -> bool:
     return type(value) is int or (
-        isinstance(value, np.integer | jax.Array | Box) and not value.shape
+        isinstance(value, np.integer | jax.Array | Handle) and not value.ndim
     )
 
 
@@ -160,28 +168,34 @@ def prepare(op: Op, names: Sequence[str], values: Sequence[Any]) -> tuple[list[A
     return operands, boxes
 
 
-def _program_for(kernel: Kernel, values: Sequence[Any]) -> staging.Recorder | None:
-    """The Program that this call belongs in, if any."""
-    guarded = staging.recorder.get()
-    leaves = jax.tree.leaves(values)
+def _program_for(
+    kernel: Kernel, values: Sequence[Any], symbols: Sequence[Symbol]
+) -> staging.Recorder | None:
+    """The Program that this call belongs in, if any. ``symbols`` are among its attributes."""
+    guarded = _recorder()
+    leaves = [*jax.tree.leaves(values, is_leaf=_is_handle), *symbols]
     for value in leaves:
         if isinstance(value, Symbol):
             return guarded or value.recorder
     if guarded is None or staging.is_staging():  # staging: called from inside another op
         return None
+    if guarded.is_capturing and any(isinstance(value, Box) for value in leaves):
+        return guarded
     # A random op is recorded even on constants, or every run would repeat one draw.
     has_array = any(hasattr(value, "shape") for value in leaves)
     return guarded if kernel.needs_key(values) or not has_array else None
 
 
-def _call_in_any_mode(binding: Binding, kernel: Kernel, args: Sequence[Any]) -> Any:
+def _call_in_any_mode(
+    binding: Binding, kernel: Kernel, args: Sequence[Any], symbols: Sequence[Symbol] = ()
+) -> Any:
     op = kernel.op
     controls = {name: args[slot] for name, slot in binding.controls.items()}
     if not isinstance(controls.get("name"), str | None):
         raise ArgumentTypeError(f"name must be a string, received {controls['name']!r}")
     values = [args[slot] for slot in binding.operand_slots]
     values += [None] * (len(kernel.names) - len(values))  # the key, when it was not given
-    program = _program_for(kernel, values)
+    program = _program_for(kernel, values, symbols)
     if controls.get("seed") and kernel.needs_key(values):
         values = kernel.with_key(values, generator.key_from_seed(controls["seed"]))
     # requires_grad needs no action: JAX can differentiate in any float array.

@@ -74,3 +74,7 @@ class Symbol(Handle):
     @property
     def recorder(self) -> Recorder:
         raise NotImplementedError
+
+    def overwritten_by(self, result: Any) -> Any:
+        """What an in-place op on this handle returns."""
+        raise NotImplementedError

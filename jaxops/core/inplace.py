@@ -41,10 +41,10 @@ def _fitted(result: Any, target: Box, argument: str) -> jax.Array:
 
 
 def overwrite(target: Any, result: Any, op: Op) -> Any:
-    """Finish an in-place call. A Variable keeps its value; the result stands in for it."""
+    """Finish an in-place call."""
     require_handle(target, op.operands[0])
-    if not isinstance(target, Box):
-        return result
+    if isinstance(target, Symbol):
+        return target.overwritten_by(result)
     if op.view:
         target.become(result)
     else:

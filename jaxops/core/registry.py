@@ -45,6 +45,7 @@ def op(fn: Function | None = None, /, **options: Any) -> Any:
         torch_names: accept PyTorch's names (``input``, ``dim``) for the parameters.
         aliases: other paths at which to publish the op.
         creates: add Paddle's ``device``, ``requires_grad`` and ``pin_memory`` to the signature.
+        measures: the result depends only on the operands' shapes, so a Program knows it early.
         method: also make an op that is not top-level a method.
     """
     if unknown := options.keys() - {field.name for field in dataclasses.fields(Op)}:

@@ -1,21 +1,37 @@
 """What is being recorded right now: a jaxpr by JAX, or a Program by us."""
 
+import contextlib
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, Protocol
 
 import jax
 import numpy as np
 
-from jaxops.errors import TracingError
+from jaxops.errors import UnknownValueError
 
 
 class Recorder(Protocol):
     """A Program, as the dispatcher sees it."""
 
+    is_capturing: bool
+    """Whether a function is being captured, so that ops on Tensors are recorded too."""
+
     def record(self, kernel: Any, operands: list[Any]) -> Any: ...
 
 
 recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+
+
+@contextlib.contextmanager
+def recording(program: Recorder | None) -> Iterator[None]:
+    """Record ops in ``program`` inside the block, or with ``None`` run them."""
+    token = recorder.set(program)
+    try:
+        yield
+    finally:
+        recorder.reset(token)
+
 
 _probe = jax.jit(lambda: False)
 
@@ -38,8 +54,8 @@ def known(value: Any, argument: str, fix: str = "pass size=") -> np.ndarray:
     """The value on the host, for a ``dynamic`` op whose result's shape depends on it."""
     values = concrete(value)
     if values is None:
-        raise TracingError(
+        raise UnknownValueError(
             f"the result's shape depends on the values of {argument}, which are not known under "
-            f"jit or vmap or in a Program: {fix}"
+            f"jit or vmap: {fix}"
         )
     return values

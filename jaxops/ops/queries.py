@@ -20,7 +20,7 @@ from jaxops.errors import ArgumentTypeError
 
 
 @publish("shape")  # not as a method, which would hide the property
-@op(namespace="ops", differentiable=False)
+@op(namespace="ops", differentiable=False, measures=True)
 def shape(input: Array) -> Array:
     """The sizes of ``input`` as an int64 vector. In a Program, those that it has in each run.
 
@@ -30,7 +30,7 @@ def shape(input: Array) -> Array:
     return jnp.array(input.shape, dtypes.available(dtypes.int64))
 
 
-@op(differentiable=False)
+@op(differentiable=False, measures=True)
 def numel(x: Array) -> Array:
     """The number of elements, as a 0-d int64 array.
 
@@ -40,7 +40,7 @@ def numel(x: Array) -> Array:
     return jnp.array(x.size, dtypes.available(dtypes.int64))
 
 
-@op(differentiable=False)
+@op(differentiable=False, measures=True)
 def rank(input: Array) -> Array:
     """The number of axes, as a 0-d int32 array.
 
@@ -50,7 +50,7 @@ def rank(input: Array) -> Array:
     return jnp.array(input.ndim, dtypes.int32)
 
 
-@op(differentiable=False)
+@op(differentiable=False, measures=True)
 def is_empty(x: Array) -> Array:
     """Whether ``x`` has no elements, as a 0-d boolean array.
 

@@ -1,22 +1,34 @@
 """``paddle.static``: build a Program once, then run it compiled."""
 
+from jaxops.static import nn
+from jaxops.static.backward import append_backward, gradients
+from jaxops.static.block import Block
 from jaxops.static.executor import Executor
 from jaxops.static.guards import data, default_main_program, default_startup_program, program_guard
-from jaxops.static.program import Block, Program
+from jaxops.static.model import Model
+from jaxops.static.parameters import create_global_var, create_parameter
+from jaxops.static.program import Program
 from jaxops.static.scope import Operator, Scope, global_scope, scope_guard
-from jaxops.static.variable import Variable
+from jaxops.static.variable import Variable, setitem
 
 __all__ = [
     "Block",
     "Executor",
+    "Model",
     "Operator",
     "Program",
     "Scope",
     "Variable",
+    "append_backward",
+    "create_global_var",
+    "create_parameter",
     "data",
     "default_main_program",
     "default_startup_program",
     "global_scope",
+    "gradients",
+    "nn",
     "program_guard",
     "scope_guard",
+    "setitem",
 ]

@@ -5,23 +5,22 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from jaxops.core import generator
+from jaxops.core.checks import require
 from jaxops.errors import ArgumentTypeError, JaxopsError, blaming
 from jaxops.places import Place, as_place
 from jaxops.static.feeding import checked_feed, conforming
-from jaxops.static.guards import default_main_program
+from jaxops.static.guards import program_or_default
 from jaxops.static.program import Program
-from jaxops.static.scope import Scope, global_scope, require_scope
+from jaxops.static.replay import replay_of
+from jaxops.static.scope import Scope, scope_or_global
 from jaxops.static.variable import Variable
 from jaxops.tensor import Tensor
 
 
-def _from_scope(variable: Variable, scope: Scope) -> Any:
-    value = scope.value(variable.name) if variable.persistable else None
-    if value is not None:
-        label = f"scope variable {variable.name!r}"
-        return conforming(value, variable.declared, label) if variable.declared else value
+def _refuse_missing(variable: Variable) -> None:
     if variable.persistable:
         fix = "feed it, set it in the Scope or run the startup Program"
     else:
@@ -30,12 +29,49 @@ def _from_scope(variable: Variable, scope: Scope) -> Any:
 
 
 class Executor:
-    """Runs Programs on one place, compiling once for each set of fetches and input shapes."""
+    """Runs Programs, compiling once for each set of fetches and input shapes.
 
-    def __init__(self, place: Place | str | None = None) -> None:
+    With a ``mesh`` it runs them data-parallel, with the same results: each feed whose first size is
+    ``None`` is split over all the devices, and the rest is copied to each.
+    """
+
+    def __init__(self, place: Place | str | None = None, *, mesh: Mesh | None = None) -> None:
         with blaming("Executor"):
             self.place = as_place(place)
             self._device = self.place.device
+            self._whole: Any = SingleDeviceSharding(self._device)
+            self._split: NamedSharding | None = None
+            if mesh is not None:
+                if not isinstance(mesh, Mesh):
+                    raise ArgumentTypeError(f"mesh must be a jax Mesh, received {mesh!r:.60}")
+                require(place is None, "place", "be None when there is a mesh", place)
+                flat = Mesh(mesh.devices.ravel(), ("batch",), (AxisType.Auto,))
+                self._device = mesh.local_devices[0]
+                self._whole = NamedSharding(flat, PartitionSpec())
+                self._split = NamedSharding(flat, PartitionSpec("batch"))
+
+    def _from_scope(self, variable: Variable, scope: Scope) -> Any:
+        value: Any = scope.value(variable.scope_name) if variable.persistable else None
+        if value is None:
+            _refuse_missing(variable)
+        spec = variable.declared
+        if spec and (value.shape != spec.shape or value.dtype != spec.dtype):
+            value = conforming(value, spec, f"scope variable {variable.name!r}")
+        return value if value.sharding == self._whole else jax.device_put(value, self._whole)
+
+    def _from_feed(self, variable: Variable, value: Any, must_copy: bool) -> Any:
+        if isinstance(value, np.ndarray):
+            # A new object, since JAX may remember this one as narrowed to 32 bits.
+            value = value.copy() if must_copy else value.view()
+            if self._split is None:
+                return value
+        assert variable.declared is not None
+        is_batch = self._split and variable.declared.shape[:1] == (-1,)
+        # A last, short batch may not divide evenly. Then every device computes all of it.
+        if self._split and is_batch and len(value) % self._split.num_devices == 0:
+            return jax.device_put(value, self._split)
+        is_placed = getattr(value, "sharding", None) == self._whole
+        return value if is_placed else jax.device_put(value, self._whole)
 
     def run(
         self,
@@ -52,31 +88,25 @@ class Executor:
         stored in ``scope`` once the whole run has succeeded.
         """
         with blaming("Executor.run", outermost=False), jax.enable_x64(True):
-            program = default_main_program() if program is None else program
-            if not isinstance(program, Program):
-                raise ArgumentTypeError(f"program must be a Program, received {program!r:.60}")
-            scope = global_scope() if scope is None else require_scope(scope)
-            block = program.global_block()
-            replay, fed = block.replay(fetch_list), checked_feed(block.vars, feed)
+            block, scope = program_or_default(program).global_block(), scope_or_global(scope)
+            replay, fed = replay_of(block, fetch_list), checked_feed(block.vars, feed)
             # JAX may keep NumPy's memory in a result; that is safe only if we copy all results.
             must_copy = bool(replay.state) or not return_numpy
-            inputs = []
-            for name in replay.inputs:
-                value = fed[name] if name in fed else _from_scope(block.vars[name], scope)
-                if not isinstance(value, np.ndarray):
-                    value = (
-                        value
-                        if value.device == self._device
-                        else jax.device_put(value, self._device)
-                    )
-                else:  # a new object, since JAX may remember this one as narrowed to 32 bits
-                    value = value.copy() if must_copy else value.view()
-                inputs.append(value)
-            key = generator.next_key() if replay.draws else None
+            inputs = replay.constants()
+            for variable in replay.inputs:
+                name = variable.name
+                if name in fed:
+                    inputs[name] = self._from_feed(variable, fed[name], must_copy)
+                else:
+                    inputs[name] = self._from_scope(variable, scope)
+            key = generator.next_key() if replay.graph.draws else None
             with jax.default_device(self._device):
-                fetched, state, checks = replay.compiled(inputs, replay.constants, key)
-            checks.run()
-        results = [np.array(x) if return_numpy else Tensor(x) for x in fetched]
-        for name, value in zip(replay.state, state, strict=True):
-            scope.var(name).array = value
-        return results
+                results, checks = replay.graph.run(inputs, key)
+                count = len(results) - len(replay.state)
+                wrap = np.array if return_numpy else lambda x: Tensor(jax.device_put(x))
+                fetched = [wrap(x) for x in results[:count]]
+            for check in checks:
+                check.run()
+        for variable, value in zip(replay.state, results[count:], strict=True):
+            scope.var(variable.scope_name).array = value
+        return fetched

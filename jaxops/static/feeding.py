@@ -14,6 +14,15 @@ from jaxops.static.shapes import Spec
 from jaxops.static.variable import Variable
 
 
+def require_declared_shape(value: Any, spec: Spec, label: str) -> None:
+    shape = spec.shape
+    if value.shape != shape and (
+        value.ndim != len(shape)
+        or any(n >= 0 and n != m for n, m in zip(shape, value.shape, strict=True))
+    ):
+        raise JaxopsError(f"{label} must have shape {list(shape)}, received {list(value.shape)}")
+
+
 def conforming(value: Any, spec: Spec, label: str) -> Any:
     """``value`` as an array with the declared shape and dtype. Needs 64-bit types on."""
     if isinstance(value, Box):
@@ -30,12 +39,7 @@ def conforming(value: Any, spec: Spec, label: str) -> Any:
         value = host_array(value, label, spec.dtype) if fits or not natural.size else natural
     if value.dtype != spec.dtype:
         raise ArgumentTypeError(f"{label} must have dtype {spec.dtype}, received {value.dtype}")
-    shape = spec.shape
-    if value.shape != shape and (
-        value.ndim != len(shape)
-        or any(0 <= n != m for n, m in zip(shape, value.shape, strict=True))
-    ):
-        raise JaxopsError(f"{label} must have shape {list(shape)}, received {list(value.shape)}")
+    require_declared_shape(value, spec, label)
     return value
 
 

@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections.abc import Iterator, Sequence
 
-from jaxops.core.staging import recorder
+from jaxops.core.staging import recorder, recording
 from jaxops.dtypes import DTypeLike
 from jaxops.errors import ArgumentTypeError, blaming
 from jaxops.static.program import Program
@@ -29,6 +29,12 @@ def default_startup_program() -> Program:
     return _defaults.startup
 
 
+def program_or_default(program: Program | None) -> Program:
+    if not isinstance(program, Program | None):
+        raise ArgumentTypeError(f"program must be a Program, received {program!r:.60}")
+    return _defaults.main if program is None else program
+
+
 @contextlib.contextmanager
 def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
     """Record ops in ``main_program`` inside the block. ``enable_static`` is not needed."""
@@ -40,11 +46,10 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
             )
     outer = _defaults.main, _defaults.startup
     _defaults.main, _defaults.startup = main_program, startup
-    token = recorder.set(main_program.global_block())
     try:
-        yield
+        with recording(main_program.global_block()):
+            yield
     finally:
-        recorder.reset(token)
         _defaults.main, _defaults.startup = outer
 
 

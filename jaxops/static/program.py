@@ -1,182 +1,89 @@
 """Programs: lists of op records that are traced to one jaxpr when they run."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
-from jaxops import dtypes
-from jaxops.core import dispatch, generator, staging
-from jaxops.core.attributes import freeze
-from jaxops.core.checks import as_ints, require
-from jaxops.core.definition import Kernel
-from jaxops.dtypes import DTypeLike
-from jaxops.errors import ArgumentTypeError, JaxopsError, blaming
-from jaxops.ops.manipulation import clone
-from jaxops.static import shapes
+from jaxops.core import generator
+from jaxops.core.attributes import map_items
+from jaxops.core.definition import Op
+from jaxops.errors import blaming
+from jaxops.static import drawing
+from jaxops.static.block import Block
+from jaxops.static.differentiation import GRADIENTS
 from jaxops.static.feeding import checked_feed
-from jaxops.static.op_types import as_slot, op_type, pair_up
-from jaxops.static.replay import Operation, Replay
-from jaxops.static.shapes import Spec
+from jaxops.static.function import Function
+from jaxops.static.operation import Body, Operation
+from jaxops.static.replay import replay_of
+from jaxops.static.scope import Scope, scope_or_global
 from jaxops.static.variable import Variable
 
 
-class Block:
-    """A Program's Variables and ops. Programs always have Paddle's 64-bit dtypes."""
+def _in_test_mode(op: Operation) -> Operation:
+    def visit(item: Any) -> Any:
+        if isinstance(item, Body):
+            return Body([*map(_in_test_mode, item.ops)], item.parameters, item.results)
+        return item
 
-    def __init__(self) -> None:
-        self.vars: dict[str, Variable] = {}
-        self.ops: list[Operation] = []
-        self._replays: dict[tuple[str, ...], Replay] = {}
-        self._numbers = itertools.count()
+    if not isinstance(op.op, Op):
+        return op.replace(arguments=map_items(visit, op.arguments))
+    if "training" in op.op.parameters:
+        return op.replace(arguments={**op.arguments, "training": False})
+    return op
 
-    @property
-    def desc(self) -> "Block":
-        """Paddle keeps a block's description apart from the block. Here they are one object."""
-        return self
 
-    def has_var(self, name: str) -> bool:
-        return name in self.vars
-
-    def var(self, name: str) -> Variable:
-        if not isinstance(name, str):
-            raise ArgumentTypeError(f"expected a Variable or its name, received {name!r:.80}")
-        if name not in self.vars:
-            raise JaxopsError(f"the Program has no variable {name!r}")
-        return self.vars[name]
-
-    def own(self, variable: Variable | str) -> Variable:
-        """This block's Variable, given by name or as itself."""
-        if not isinstance(variable, Variable):
-            return self.var(variable)
-        if self.vars.get(variable.name) is not variable:
-            raise JaxopsError(f"variable {variable.name!r} belongs to another Program")
-        return variable
-
-    def _fresh_name(self, stem: str) -> str:
-        return next(n for i in self._numbers if (n := f"{stem}_{i}") not in self.vars)
-
-    def create_var(
-        self,
-        name: str | None = None,
-        shape: Sequence[int | None] | None = None,
-        dtype: DTypeLike | None = None,
-        persistable: bool = False,
-    ) -> Variable:
-        """Add a Variable. With a shape it can be fed; without, an op must write it."""
-        name = self._fresh_name("var") if name is None else name
-        if not isinstance(name, str) or not name:
-            raise ArgumentTypeError(f"name must be a non-empty string, received {name!r}")
-        require(name not in self.vars, "name", "be new to the Program", repr(name))
-        variable = Variable(self, name, persistable)
-        element = dtypes.float32 if dtype is None else dtypes.parse(dtype)
-        if shape is not None:
-            if not isinstance(sizes := freeze(shape, "shape"), tuple):
-                raise ArgumentTypeError(f"shape must be a list of sizes, received {shape!r}")
-            known = as_ints([-1 if n is None else n for n in sizes], "shape", -1)
-            variable.declared = variable.spec = Spec.of(known, element)
-        self.vars[name] = variable
-        return variable
-
-    def record(self, kernel: Kernel, operands: list[Any]) -> Any:
-        """Append a call of ``kernel`` and return its results as new Variables."""
-
-        def keep(x: Any) -> Any:
-            if isinstance(x, jax.core.Tracer):
-                raise ArgumentTypeError("a Program cannot hold a value that JAX is tracing")
-            if isinstance(x, np.ndarray):
-                return jnp.asarray(x)
-            return self.own(x) if isinstance(x, Variable) else x
-
-        def described(x: Any) -> Any:
-            return x.require_spec() if isinstance(x, Variable) else x
-
-        with jax.enable_x64(True):
-            operands = jax.tree.map(keep, dispatch.prepare(kernel.op, kernel.names, operands)[0])
-            abstract = jax.tree.map(described, operands)
-            if kernel.needs_key(operands):
-                abstract = kernel.with_key(abstract, generator.key_from_seed(0))
-            specs = shapes.infer(kernel, abstract)
-            kernel.check(jax.tree.map(shapes.as_abstract, abstract))
-
-        def declare(spec: Spec) -> Variable:
-            variable = self.create_var(self._fresh_name(kernel.op.name))
-            variable.spec = spec
-            return variable
-
-        results = jax.tree.map(declare, specs)
-        names = [[variable.name] for variable in jax.tree.leaves(results)]
-        self.ops.append(Operation(kernel.op.name, kernel, operands, names))
-        self._replays.clear()
-        return results
-
-    def _redirect(self, pairs: Sequence[tuple[Variable, Variable]]) -> None:
-        """Make the last op write each result to a target, and drop the results' own names."""
-        op = self.ops[-1]
-        own_names = op.output_arg_names
-        op.outputs = [[t.name for t, result in pairs if result.name == name] for name in own_names]
-        for target, result in pairs:
-            target.spec = result.spec
-        for name in own_names:
-            del self.vars[name]
-
-    def assign(self, target: Variable, value: Any) -> None:
-        """From here on, ``target`` holds ``value``."""
-        if not isinstance(value, Variable):
-            raise ArgumentTypeError(f"variable {target.name!r} can be given only another Variable")
-        self._redirect([(self.own(target), clone(self.own(value)))])
-
-    def append_op(
-        self,
-        type: str,
-        inputs: Mapping[str, Any] | None = None,
-        outputs: Mapping[str, Any] | None = None,
-        attrs: Mapping[str, Any] | None = None,
-    ) -> Operation:
-        """Add an op by name. A slot holds a Variable, its name, or a list of them."""
-        count, token = len(self.ops), staging.recorder.set(self)
-        try:
-            with blaming(type):
-                kind = op_type(type)
-                sources, targets = (
-                    {slot: [self.own(v) for v in as_slot(value)] for slot, value in slots.items()}
-                    for slots in (inputs or {}, outputs or {})
-                )
-                kind.require_outputs(targets)
-                require(any(targets.values()), "outputs", "name a variable", outputs)
-                self._redirect(pair_up(targets, kind.call(sources, attrs or {})))
-        except BaseException:
-            while len(self.ops) > count:
-                for name in self.ops.pop().output_arg_names:
-                    del self.vars[name]
-            raise
-        finally:
-            staging.recorder.reset(token)
-        self.ops[-1].type = type
-        return self.ops[-1]
-
-    def replay(self, fetch_list: Any) -> Replay:
-        """The pruned Program for these fetches, kept until the Program changes."""
-        fetches = tuple([self.own(variable).name for variable in as_slot(fetch_list)])
-        if fetches not in self._replays:
-            self._replays[fetches] = Replay(self.ops, self.vars, fetches)
-        return self._replays[fetches]
+def _for_test(ops: Sequence[Operation], variables: Mapping[str, Variable]) -> list[Operation]:
+    """The ops in test mode, without the writes of state that training makes."""
+    kept, statistics, is_updating = [], set[str](), False
+    for op in map(_in_test_mode, ops):
+        if op.op is GRADIENTS:
+            is_updating |= any(variables[use.name].persistable for use in op.arguments["inputs"])
+        is_training = "training" in op.arguments
+        statistics.update(op.output_arg_names[1:] if is_training else ())
+        reads_statistics = not statistics.isdisjoint(op.input_arg_names)
+        if is_updating or is_training or reads_statistics or "optimizer" in op.op.path.split("."):
+            outputs = [[n for n in names if not variables[n].persistable] for names in op.outputs]
+            op = op.replace(outputs=outputs)
+        kept += [op] if op.output_arg_names else []
+    return kept
 
 
 class Program:
     """A computation that is built once, under ``program_guard`` or by name, and run many times."""
 
-    def __init__(self) -> None:
-        self._block = Block()
+    def __init__(self, block: Block | None = None) -> None:
+        self._block = Block() if block is None else block
 
     def global_block(self) -> Block:
         return self._block
 
     def list_vars(self) -> list[Variable]:
         return list(self._block.vars.values())
+
+    def all_parameters(self) -> list[Variable]:
+        """The Variables that training changes."""
+        return [variable for variable in self._block.vars.values() if variable.trainable]
+
+    def clone(self, for_test: bool = False) -> "Program":
+        """A copy that can grow apart, and shares this one's state in the Scope.
+
+        With ``for_test``, dropout is off, batch norm uses its running statistics, and neither they
+        nor anything after the backward pass is written. Either Program's Variables can be fetched.
+        """
+        block = self._block
+        return Program(block.copy(_for_test(block.ops, block.vars) if for_test else block.ops))
+
+    def state_dict(self, *, scope: Scope | None = None) -> dict[str, jax.Array]:
+        """The values that the persistable Variables have in the Scope, by name."""
+        scope = scope_or_global(scope)
+        values = {v.name: scope.value(v.scope_name) for v in self.list_vars() if v.persistable}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def to_function(self, inputs: Any, outputs: Any) -> Function:
+        """A pure ``function(params, *inputs)``, where ``params`` is like ``state_dict()``."""
+        with blaming("to_function"):
+            return Function(self._block, inputs, outputs)
 
     def to_jaxpr(self, feed: Mapping[str, Any] | None = None, fetch_list: Any = None) -> Any:
         """The jaxpr that ``Executor.run`` would compile.
@@ -188,16 +95,22 @@ class Program:
         block = self._block
         if fetch_list is None:
             fetch_list = block.ops[-1].output_arg_names if block.ops else []
-        with blaming("to_jaxpr"), jax.enable_x64(True):
-            replay, fed = block.replay(fetch_list), checked_feed(block.vars, feed)
+        with blaming("to_jaxpr", outermost=False), jax.enable_x64(True):
+            replay, fed = replay_of(block, fetch_list), checked_feed(block.vars, feed)
 
             def example(variable: Variable) -> Any:
                 spec = variable.declared or variable.require_spec()
                 return jax.ShapeDtypeStruct(tuple(map(abs, spec.shape)), spec.dtype)
 
-            inputs = [fed[n] if n in fed else example(block.vars[n]) for n in replay.inputs]
-            key = generator.key_from_seed(0) if replay.draws else None
-            return jax.make_jaxpr(lambda *args: replay(args[0], {}, args[1])[:2])(inputs, key)
+            inputs = {v.name: fed[v.name] if v.name in fed else example(v) for v in replay.inputs}
+            key = generator.key_from_seed(0) if replay.graph.draws else None
+            return jax.make_jaxpr(
+                lambda inputs, key: replay.graph.trace(replay.constants() | inputs, key)[0]
+            )(inputs, key)
+
+    def to_dot(self) -> str:
+        """A picture of the Program in Graphviz's format."""
+        return drawing.to_dot(self._block.ops, self._block.vars)
 
     def __str__(self) -> str:
         declared = [repr(variable) for variable in self._block.vars.values() if variable.declared]

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxops.core.convert import host_array
 from jaxops.core.handles import Box
-from jaxops.core.staging import recorder
+from jaxops.core.staging import recording
 from jaxops.dtypes import DTypeLike
 from jaxops.errors import ArgumentTypeError, JaxopsError, blaming
 from jaxops.places import Place, as_place
@@ -52,7 +52,7 @@ class Scope:
 
     def var(self, name: str) -> ScopeVariable:
         """The variable called ``name``, created if need be."""
-        return self._variables.setdefault(name, ScopeVariable(name))
+        return self._variables.get(name) or self._variables.setdefault(name, ScopeVariable(name))
 
     def find_var(self, name: str) -> ScopeVariable | None:
         return self._variables.get(name)
@@ -73,6 +73,10 @@ def require_scope(scope: Any) -> Scope:
     if not isinstance(scope, Scope):
         raise ArgumentTypeError(f"scope must be a Scope, received {scope!r:.60}")
     return scope
+
+
+def scope_or_global(scope: Any) -> Scope:
+    return _scope.get() if scope is None else require_scope(scope)
 
 
 @contextlib.contextmanager
@@ -112,17 +116,11 @@ class Operator:
                 raise JaxopsError(f"input {slot} names {name!r}, which has no value in the Scope")
             return jax.device_put(value, device)
 
-        token = recorder.set(None)
-        try:
-            with blaming(self.type), jax.enable_x64(True):
-                require_scope(scope)
-                device = as_place(place).device
-                inputs = {
-                    slot: [read(slot, n) for n in names] for slot, names in self._inputs.items()
-                }
-                with jax.default_device(device):
-                    pairs = pair_up(self._outputs, self._kind.call(inputs, self._attrs))
-        finally:
-            recorder.reset(token)
+        with blaming(self.type), jax.enable_x64(True), recording(None):
+            require_scope(scope)
+            device = as_place(place).device
+            inputs = {slot: [read(slot, n) for n in names] for slot, names in self._inputs.items()}
+            with jax.default_device(device):
+                pairs = pair_up(self._outputs, self._kind.call(inputs, self._attrs))
         for name, value in pairs:
             scope.var(name).array = value

@@ -1,3 +1,5 @@
+import inspect
+
 import jax
 import numpy as np
 import pytest
@@ -7,17 +9,7 @@ import jaxops as jo
 import jaxops.nn.functional as F
 from jaxops import static
 from tests.samples import draw, f32
-
-
-@pytest.fixture
-def program():
-    main = static.Program()
-    with static.program_guard(main, static.Program()), static.scope_guard(static.Scope()):
-        yield main
-
-
-def run(program, feed, *fetches):
-    return static.Executor(jo.CPUPlace()).run(program, feed=feed, fetch_list=list(fetches))
+from tests.static.running import run
 
 
 def test_a_network_runs_at_any_batch_size(program):
@@ -155,3 +147,83 @@ def test_a_refused_op_leaves_the_program_as_it_was(program):
 def test_an_absent_device_is_named(place):
     with pytest.raises(ValueError, match=f"{type(place).__name__}.*is not available"):
         static.Executor(place)
+
+
+def test_sizes_may_be_variables_and_cost_no_extra_stage(program):
+    x, table = static.data("x", [None, None, 4]), draw(32, 4, dtype=f32)
+    batch, length = jo.shape(x)[0], jo.shape(x)[1]
+    placed = x + program.global_block().as_variable(table)[:length]
+    out = placed.reshape([batch * length, 4]) + jo.ones([batch * length, 1])
+    assert placed.shape == [-1, -1, 4] and out.shape == [-1, 4]
+    for shape in [(2, 3, 4), (1, 30, 4)]:
+        data = draw(*shape, dtype=f32)
+        want = (data + table[: shape[1]]).reshape(-1, 4) + 1
+        assert_allclose(run(program, {"x": data}, out)[0], want, rtol=1e-6)
+    assert program.to_jaxpr({"x": data}, [out]).out_avals[0].shape == (30, 4)
+
+
+def test_attributes_may_be_fed(program):
+    x, shape = static.data("x", [6]), static.data("shape", [2], "int64")
+    k = static.data("k", [], "int64")
+    shaped, best = x.reshape(shape) * 2, x.topk(k)[0]
+    assert (shaped.shape, best.shape) == ([-1, -1], [-1])
+    for sizes in ([2, 3], [6, 1]):
+        feed = {"x": np.arange(6, dtype=f32), "shape": sizes, "k": sizes[1]}
+        got = run(program, feed, shaped, best)
+        assert_array_equal(got[0], 2 * np.arange(6).reshape(sizes))
+        assert got[1].tolist() == [5, 4, 3][: sizes[1]]
+
+
+def test_shapes_may_depend_on_data(program):
+    x = static.data("x", [None, 2])
+    positive = (x * 2)[x > 0]
+    values, counts = jo.unique(positive.astype("int64"), return_counts=True)
+    outputs = [positive, jo.nonzero(x > 0), F.one_hot(values), counts.sum() + x.sum()]
+    assert [y.shape for y in outputs] == [[-1], [-1, 2], [-1, -1], []]
+    got = run(program, {"x": f32([[1, -1], [1, 0.5]])}, *outputs)
+    assert [y.tolist() for y in got] == [
+        [2, 2, 1], [[0, 0], [1, 0], [1, 1]], [[0, 1, 0], [0, 0, 1]], 4.5
+    ]  # fmt: skip
+    assert run(program, {"x": f32([[-1, 3]])}, positive)[0].tolist() == [6]
+
+
+def test_an_error_names_the_op_and_the_line_that_added_it(program):
+    x, y = static.data("x", [None]), static.data("y", [None])
+    out, line = x.exp() + y, inspect.currentframe().f_lineno
+    with pytest.raises(ValueError, match=rf"^add: .*\[3\].*added at test_program.py:{line}\)"):
+        run(program, {"x": np.ones(2, f32), "y": np.ones(3, f32)}, out)
+
+
+def test_one_compile_serves_each_set_of_fetches_and_shapes(program, caplog):
+    x, rate = static.data("x", [None]), static.data("rate", [])
+    out = F.dropout(x * rate, 0.5)
+    run(program, {"x": [1.0, 2.0], "rate": 1.0}, out)
+    with jax.log_compiles():
+        for size, compiles in [(2, 0), (3, 1), (2, 1), (3, 1)]:
+            run(program, {"x": np.ones(size, f32), "rate": size / 7}, out)
+            assert sum("Compiling" in line for line in caplog.messages) == compiles
+
+
+def test_making_a_variable_persistable_is_a_change(program):
+    out = static.data("x", [1]) + 1
+    run(program, {"x": [1.0]}, out)
+    out.persistable = True
+    run(program, {"x": [2.0]}, out)
+    assert np.array(static.global_scope().find_var(out.name)) == [3]
+
+
+def test_printing_and_drawing(program):
+    x = static.data('a "b" \\N &lt;', [None, 2])
+    static.nn.cond(x.sum() > 0, lambda: x.exp(), lambda: x + f32([1, 2]))
+    text, dot = str(program), program.to_dot()
+    assert "= cond(pred=" in text and "\n    exp_" in text and "y=[1.0, 2.0]" in text
+    assert r'label="a \"b\" \\N &amp;lt;\nfloat32[-1, 2]"' in dot
+    assert dot.count("subgraph cluster") == 2 and dot.count("{") == dot.count("}")
+
+
+def test_item_assignment_makes_a_new_variable(program):
+    x = static.data("x", [None])
+    with pytest.raises(TypeError, match=r"static\.setitem"):
+        x[0] = 1
+    out = static.setitem(x, x > 1, 0.0)
+    assert run(program, {"x": [1.0, 2.0]}, out)[0].tolist() == [1, 0]

@@ -1,0 +1,130 @@
+"""A list of ops, pruned back from its results and compiled.
+
+It is traced to one jaxpr if it can be. An op that needs a value on the host, as ``nonzero`` does,
+says so while it is traced. The graph is then cut there, and that op runs between compiled stages.
+"""
+
+import itertools
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxops.core import autocast
+from jaxops.core.staging import is_staging, recording
+from jaxops.errors import JaxopsError, UnknownValueError
+from jaxops.static import differentiation
+from jaxops.static.evaluation import Check, Run, as_arrays, draws, evaluate
+from jaxops.static.operation import Body, Operation, prune, results_of
+
+
+class _Stage(NamedTuple):
+    inputs: list[str]
+    outputs: list[str]
+    run: Callable[..., tuple[list[Any], list[Check]]]
+
+
+class _CutError(Exception):
+    """Tracing stopped at the step that this holds."""
+
+
+def _interpret(steps: Sequence[Operation], values: dict[str, Any], key: Any) -> list[Check]:
+    """Run the steps one by one, and add their results to ``values``."""
+    checks: list[Check] = []
+    ambient = autocast.current()
+    with recording(None):
+        for step in steps:
+            try:
+                arguments = step.arguments_with(values.__getitem__)
+                with autocast.applying(step.policy or ambient):
+                    results, _ = results_of(evaluate(arguments, Run(step, key, checks)))
+                if len(results) != len(step.outputs):
+                    raise JaxopsError(f"gave {len(results)} results, not {len(step.outputs)}")
+            except Exception as error:
+                step.blame(error)
+                vars(error)["step"] = step
+                raise
+            for names, result in zip(step.outputs, results, strict=True):
+                values.update(dict.fromkeys(names, result))
+    return checks
+
+
+def _stage(steps: Sequence[Operation], wanted: Sequence[str], compiles: bool) -> _Stage:
+    written = {name for step in steps for name in step.output_arg_names}
+    outputs = [name for name in wanted if name in written]
+    inputs = sorted(prune(steps, outputs)[1])
+
+    def program(arrays: Sequence[Any], key: Any) -> tuple[list[Any], list[Check]]:
+        values = dict(zip(inputs, arrays, strict=True))
+        try:
+            checks = _interpret(steps, values, key)
+        except UnknownValueError as error:
+            if compiles:
+                raise _CutError(vars(error)["step"]) from None
+            raise
+        return as_arrays([values[name] for name in outputs]), checks
+
+    return _Stage(inputs, outputs, jax.jit(program) if compiles else program)
+
+
+class Graph:
+    """Computes ``results`` from the values of ``inputs``, the names that no op writes first."""
+
+    def __init__(self, ops: Sequence[Operation], results: Sequence[str]) -> None:
+        self.steps, needed = prune(ops, results)
+        self.inputs, self.results = sorted(needed), results
+        self.draws = any(map(draws, self.steps))
+        if any(step.op is differentiation.GRADIENTS for step in self.steps):
+            self.steps, self.results = differentiation.expand(self.steps, results, call)
+        self._cuts: frozenset[Operation] = frozenset()
+        self._stages = self._plan()
+
+    def _plan(self) -> list[_Stage]:
+        stages, wanted = [], set(self.results)
+        runs = itertools.groupby(self.steps, self._cuts.__contains__)
+        for is_cut, steps in reversed([(is_cut, list(steps)) for is_cut, steps in runs]):
+            stages.append(stage := _stage(steps, sorted(wanted), not is_cut))
+            wanted = wanted.difference(stage.outputs).union(stage.inputs)
+        return stages[::-1]
+
+    def trace(self, inputs: Mapping[str, Any], key: Any) -> tuple[list[Any], list[Check]]:
+        """The results, and the checks to make on them, as part of the caller's trace."""
+        values = dict(inputs)
+        checks = _interpret(self.steps, values, key)
+        return [values[name] for name in self.results], checks
+
+    def run(self, inputs: Mapping[str, Any], key: Any) -> tuple[list[Any], list[Check]]:
+        """The same, compiled once for each set of shapes."""
+        while True:
+            values, checks = dict(inputs), list[Check]()
+            try:
+                for stage in self._stages:
+                    for check in checks:  # a later stage may read a bad value on the host
+                        check.run()
+                    results, checks = stage.run([values[name] for name in stage.inputs], key)
+                    values.update(zip(stage.outputs, results, strict=True))
+                return [values[name] for name in self.results], checks
+            except _CutError as cut:
+                self._cuts |= {cut.args[0]}
+                self._stages = self._plan()
+
+
+_graphs: weakref.WeakKeyDictionary[Body, Graph] = weakref.WeakKeyDictionary()
+
+
+def graph_of(body: Body) -> Graph:
+    if body not in _graphs:
+        _graphs[body] = Graph(body.ops, body.results)
+    return _graphs[body]
+
+
+def call(
+    body: Body, captured: Mapping[str, Any], arguments: Sequence[Any], key: Any
+) -> tuple[list[Any], list[Check]]:
+    """Run a body. Under a trace it is not compiled apart, so that known values stay known."""
+    graph, inputs = (
+        graph_of(body),
+        {**captured, **dict(zip(body.parameters, arguments, strict=True))},
+    )
+    return graph.trace(inputs, key) if is_staging() else graph.run(inputs, key)
