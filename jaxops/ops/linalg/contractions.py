@@ -24,6 +24,7 @@ from jaxops.core.checks import (
 from jaxops.core.definition import Operands
 from jaxops.core.promotion import matmul_precision, result_dtype, widen
 from jaxops.dtypes import DType
+from jaxops.ops.half_products import with_half_products
 from jaxops.ops.linalg.matrices import linalg_op
 
 _TERM = r"[a-z]*(\.\.\.)?[a-z]*"
@@ -31,12 +32,11 @@ _EQUATION = re.compile(rf"{_TERM}(,{_TERM})*(->{_TERM})?")
 
 
 def _wide_einsum(equation: str, operands: Sequence[Array], dtype: DType) -> Array:
-    return jnp.einsum(
-        equation,
-        *(x.astype(dtype) for x in operands),
-        precision=matmul_precision(),
-        preferred_element_type=dtypes.accumulator(dtype),
-    )
+    def contract(*operands: Array) -> Array:
+        wide, precision = dtypes.accumulator(dtype), matmul_precision()
+        return jnp.einsum(equation, *operands, precision=precision, preferred_element_type=wide)
+
+    return with_half_products(contract, dtype, *(x.astype(dtype) for x in operands))
 
 
 def _label_sizes(terms: Sequence[str], operands: Sequence[Array]) -> dict[str, int]:

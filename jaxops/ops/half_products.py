@@ -1,0 +1,114 @@
+"""Half-precision products whose derivatives are half-precision products too.
+
+A product that accumulates in float32 has a float32 cotangent, so JAX computes its gradients in
+float32, at half the speed or less. This primitive is ``dot_general`` with the cotangent rounded
+first. Its rules trace JAX's own and swap the primitive back in, so shardings carry over.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import Literal, Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jaxops import dtypes
+from jaxops.dtypes import DType
+
+Axes: TypeAlias = tuple[int, ...]
+
+_LEAST_FOR_KERNEL = 2**10  # elements in the larger operand
+_half_dot_p = Primitive("jaxops_half_dot")
+
+
+def with_half_products(fn: Callable[..., Array], dtype: DType, *operands: Array) -> Array:
+    """``fn(*operands)``, in which a product of two arrays of ``dtype`` keeps to it backwards."""
+    if dtype not in (dtypes.float16, dtypes.bfloat16):
+        return fn(*operands)
+    return _swapping_products(fn, operands, dtype, rounding=False)
+
+
+def _swapping_products(
+    fn: Callable[..., Array], operands: Sequence[Array], dtype: DType, *, rounding: bool
+) -> Array:
+    traced = jax.make_jaxpr(fn)(*operands)
+    jaxpr = traced.jaxpr
+    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*traced.consts, *operands), strict=True))
+
+    def read(variable: Any) -> Any:
+        return variable.val if isinstance(variable, Literal) else values[variable]
+
+    for equation in jaxpr.eqns:
+        primitive, inputs = equation.primitive, [read(x) for x in equation.invars]
+        if primitive is lax.dot_general_p and (rounding or all(x.dtype == dtype for x in inputs)):
+            primitive, inputs = _half_dot_p, [x.astype(dtype) for x in inputs]
+        results = primitive.bind(*inputs, **equation.params)
+        results = results if primitive.multiple_results else [results]
+        values.update(zip(equation.outvars, results, strict=True))
+    result: Array = read(jaxpr.outvars[0])
+    return result
+
+
+def _native(a: Array, b: Array, **params: Any) -> Any:
+    return lax.dot_general_p.bind(a, b, **params)
+
+
+def _arranged(x: Array, batch: Axes, summed: Axes, *, last: bool) -> tuple[Array, Axes, Axes]:
+    """``x`` with its batch axes first and its summed axes last or next, and where those now lie."""
+    free = [axis for axis in range(x.ndim) if axis not in (*batch, *summed)]
+    order = [*batch, *free, *summed] if last else [*batch, *summed, *free]
+    return x.transpose(order), tuple(map(order.index, batch)), tuple(map(order.index, summed))
+
+
+def _tuned(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> Any:
+    """XLA has a bfloat16 kernel for CPU, but only for a first operand that is not transposed.
+
+    It folds neighbouring transpositions into a product even so, and then falls back to float32, or
+    fails with "Unsupported element type". It cannot fold into a branch that it cannot foresee.
+    """
+    (a_summed, b_summed), (a_batch, b_batch) = dimension_numbers
+    if a.dtype != dtypes.bfloat16 or max(a.size, b.size) < _LEAST_FOR_KERNEL:
+        a, b = a.astype(dtypes.float32), b.astype(dtypes.float32)
+        return _native(a, b, dimension_numbers=dimension_numbers, **params)
+    a, a_batch, a_summed = _arranged(a, a_batch, a_summed, last=True)
+    b, b_batch, b_summed = _arranged(b, b_batch, b_summed, last=b.ndim - 1 in b_summed)
+    numbers = ((a_summed, b_summed), (a_batch, b_batch))
+    product = functools.partial(_native, dimension_numbers=numbers, **params)
+    always = lax.optimization_barrier(np.True_)
+    return lax.cond(always, product, lambda a, b: jnp.zeros_like(product(a, b)), a, b)
+
+
+def _abstract(a: Any, b: Any, **params: Any) -> Any:
+    return lax.dot_general_p.abstract_eval(a, b, **params)[0]
+
+
+def _transpose(position: int, cotangent: Array, a: Any, b: Any, **params: Any) -> Array:
+    wanted, other = (b, a) if position else (a, b)
+
+    def gradient(cotangent: Array, other: Array) -> Array:
+        def product(x: Array) -> Any:
+            return _native(*((other, x) if position else (x, other)), **params)
+
+        result: Array = jax.linear_transpose(product, wanted.aval)(cotangent)[0]
+        return result
+
+    return _swapping_products(gradient, (cotangent, other), other.dtype, rounding=True)
+
+
+def _batch(
+    operands: Sequence[Array], axes: Sequence[int | None], **params: Any
+) -> tuple[Array, int]:
+    mapped = jax.vmap(functools.partial(_native, **params), tuple(axes))
+    return with_half_products(mapped, operands[0].dtype, *operands), 0
+
+
+_half_dot_p.def_impl(_native)
+_half_dot_p.def_abstract_eval(_abstract)
+mlir.register_lowering(_half_dot_p, mlir.lower_fun(_native, multiple_results=False))
+mlir.register_lowering(_half_dot_p, mlir.lower_fun(_tuned, multiple_results=False), platform="cpu")
+ad.defbilinear(_half_dot_p, functools.partial(_transpose, 0), functools.partial(_transpose, 1))
+batching.primitive_batchers[_half_dot_p] = _batch
