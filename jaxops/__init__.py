@@ -6,7 +6,20 @@ from jax.numpy import finfo, iinfo, newaxis
 
 from jaxops import ops  # registers the ops, which the modules below publish  # isort: skip
 from jaxops import aliasing, interchange  # publish the functions that need Tensor  # isort: skip
-from jaxops import amp, errors, fft, geometric, jit, linalg, nn, signal, static, testing, vision
+from jaxops import (
+    amp,
+    errors,
+    fft,
+    geometric,
+    jit,
+    linalg,
+    nn,
+    optimizer,
+    signal,
+    static,
+    testing,
+    vision,
+)
 from jaxops.core import op
 from jaxops.core.generator import seed
 from jaxops.core.indices import checked

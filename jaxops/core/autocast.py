@@ -38,7 +38,8 @@ _ORDINARY = _group("""
 """)
 _NEVER = _group("amp.* optimizers.* reinterpret.* cast assign setitem incremented")
 # State keeps its dtype, and a mask's large entries would overflow.
-_KEPT_OPERANDS = frozenset({"running_mean", "running_var", "attn_mask"})
+_KEPT_OPERANDS = frozenset({"running_mean", "running_var", "attn_mask", "key_padding_mask"})
+_SCALAR = frozenset({"array", "other"})  # the traits of a hyperparameter
 _CASTABLE = (dtypes.float16, dtypes.bfloat16, dtypes.float32)
 
 
@@ -112,7 +113,7 @@ def _cast(op: "Op", operands: Mapping[str, Any], dtype: DType) -> dict[str, Any]
     arrays = {
         name: value
         for name, value in operands.items()
-        if "other" not in op.traits[name] and name not in _KEPT_OPERANDS  # "other": a Scalar
+        if not op.traits[name] >= _SCALAR and name not in _KEPT_OPERANDS
     }
 
     def is_data(x: Any) -> bool:
