@@ -5,6 +5,7 @@ from jaxops.static.backward import append_backward, gradients
 from jaxops.static.block import Block
 from jaxops.static.executor import Executor
 from jaxops.static.guards import data, default_main_program, default_startup_program, program_guard
+from jaxops.static.minimize import minimize
 from jaxops.static.model import Model
 from jaxops.static.parameters import create_global_var, create_parameter
 from jaxops.static.program import Program
@@ -27,6 +28,7 @@ __all__ = [
     "default_startup_program",
     "global_scope",
     "gradients",
+    "minimize",
     "nn",
     "program_guard",
     "scope_guard",

@@ -99,6 +99,11 @@ class GradientClip(abc.ABC):
         """The clipped gradients."""
 
 
+def require_clip(grad_clip: Any) -> None:
+    rule = "be a ClipGradByValue, ClipGradByNorm or ClipGradByGlobalNorm"
+    require(isinstance(grad_clip, GradientClip | None), "grad_clip", rule, type(grad_clip).__name__)
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class ClipGradByValue(GradientClip):

@@ -12,7 +12,7 @@ from jaxops.core.checks import as_scalar, require, require_float, require_shape
 from jaxops.core.promotion import result_dtype, widen
 from jaxops.errors import ArgumentTypeError, JaxopsError
 from jaxops.ops.amp import as_flag, unless
-from jaxops.ops.optimizers.clipping import GradientClip
+from jaxops.ops.optimizers.clipping import require_clip
 
 Slots: TypeAlias = dict[str, Array]
 Rule: TypeAlias = Callable[..., Array]
@@ -104,9 +104,7 @@ def update(
     expected = sorted([*names, *(f"{name}_pow" for name in betas)])
     given = sorted(state) if isinstance(state, dict) else type(state).__name__
     require(given == expected, "state", f"hold {expected} (give init the same options)", given)
-    if grad_clip is not None:
-        is_clip = isinstance(grad_clip, GradientClip)
-        require(is_clip, "grad_clip", "be a ClipGradBy... object", type(grad_clip).__name__)
+    require_clip(grad_clip)
     if grads is None:
         return Step(params, state)
     grads = grads if grad_clip is None else grad_clip(grads)

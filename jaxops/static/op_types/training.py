@@ -8,17 +8,12 @@ from jax import Array
 
 from jaxops.core import ArrayTree, Scalar
 from jaxops.core.checks import require, require_choice
-from jaxops.core.definition import Arguments, Op
-from jaxops.core.dispatch import entry_point
+from jaxops.core.definition import Arguments
 from jaxops.ops import amp, optimizers
 from jaxops.ops.optimizers import clipping
 from jaxops.ops.optimizers.trees import MASTER
 from jaxops.static.op_types.slots import OpType, arguments_from, only_value
-
-
-def internal_op(namespace: str, **options: Any) -> Any:
-    return lambda fn: entry_point(Op(fn, namespace, **options))
-
+from jaxops.static.operation import internal_op
 
 _KEPT_WITH = {MASTER: "multi_precision", "moment2_max": "amsgrad", "mean_grad": "centered"}
 """State that an optimizer has only with a switch. Without it, the slot passes through."""
