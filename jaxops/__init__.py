@@ -39,6 +39,8 @@ from jaxops.dtypes import (
 )
 from jaxops.dtypes import bool_ as bool
 from jaxops.places import CPUPlace, CUDAPlace, TPUPlace
+from jaxops.static.checkpoints import load_tree as load
+from jaxops.static.checkpoints import save_tree as save
 from jaxops.static.guards import disable_static, enable_static, in_dynamic_mode
 from jaxops.static.parameters import ParamAttr
 from jaxops.tensor import Tensor, to_tensor

@@ -43,7 +43,7 @@ def _tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in jax.tree.leaves(tree, is_leaf=_is_tensor) if _is_tensor(leaf)]
 
 
-def to_static(fn: Function) -> Function:
+def jit_with_write_back(fn: Function) -> Function:
     """``jax.jit`` that also writes back the Tensor arguments that ``fn`` changes in place."""
 
     @jax.jit
@@ -71,4 +71,5 @@ def to_static(fn: Function) -> Function:
                 tensor.become(Tensor(array))
         return result
 
+    vars(call)["uncompiled"] = fn
     return call

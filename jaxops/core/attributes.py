@@ -19,7 +19,7 @@ def freeze(value: Any, argument: str, keep_symbols: bool = False) -> Any:
 
     Compiled code is cached by that ``repr``, since ``1``, ``1.0`` and ``True`` are equal.
     """
-    if type(value) in _ATOMS or (keep_symbols and isinstance(value, Symbol)):
+    if type(value) in _ATOMS:
         return value
     if isinstance(value, list | tuple | range):
         if _ATOMS.issuperset(map(type, value)):
@@ -31,7 +31,10 @@ def freeze(value: Any, argument: str, keep_symbols: bool = False) -> Any:
         return slice(*freeze((value.start, value.stop, value.step), argument, keep_symbols))
     if isinstance(value, Box):
         value = value.array
-    if isinstance(value, jax.core.Tracer | Symbol):
+    is_symbol = isinstance(value, Symbol) or jax.export.is_symbolic_dim(value)
+    if is_symbol and keep_symbols:
+        return value
+    if is_symbol or isinstance(value, jax.core.Tracer):
         raise UnknownValueError(
             f"{argument} must be known when the op is compiled, received the traced value "
             f"{value!r:.80}: pass a Python value"

@@ -58,7 +58,7 @@ class Binding:
             kernel = self._kernels[identity] = Kernel(self.op, self.operand_names, attributes)
         return kernel
 
-    def kernel_to_record(self, values: Sequence[Any]) -> Kernel:
-        """A kernel whose attributes hold Variables. A Program makes the real one as it runs."""
+    def symbolic_kernel(self, values: Sequence[Any]) -> Kernel:
+        """A kernel for one call, whose attributes hold Variables or ``jax.export``'s sizes."""
         attributes = {n: freeze(values[slot], n, True) for n, slot in self.attribute_slots.items()}
         return Kernel(self.op, self.operand_names, attributes)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -85,10 +86,20 @@ def as_list(xs: Any, argument: str) -> list[Array]:
     return list(xs)
 
 
+def is_int(value: Any) -> bool:
+    """Whether ``value`` is a Python integer, or a symbolic size from ``jax.export``."""
+    return type(value) is int or jax.export.is_symbolic_dim(value)
+
+
+def at_least(size: int, threshold: int) -> bool:
+    """For choosing a form by size. A symbolic size counts as large."""
+    return jax.export.is_symbolic_dim(size) or size >= threshold
+
+
 def as_int(value: Any, argument: str, least: int | None = None) -> int:
     if isinstance(value, tuple) and len(value) == 1:  # a Tensor of shape [1]
         (value,) = value
-    if type(value) is not int:
+    if not is_int(value):
         raise ArgumentTypeError(f"{argument} must be an integer, received {value!r}")
     require(least is None or value >= least, argument, f"be at least {least}", value)
     return value

@@ -211,6 +211,9 @@ def _trace(op: Op, operands: dict[str, Any], attributes: Mapping[str, Any]) -> A
         return autocast.call_body(op, operands, attributes)
     except (JaxopsError, jax.errors.JAXTypeError):
         raise
+    except jax.errors.InconclusiveDimensionOperation as error:
+        reason = str(error).partition("\n")[0]
+        raise JaxopsError(f"a symbolic size must be a number here, so fix it: {reason}") from error
     except (TypeError, ValueError) as error:
         # JAX words its refusals in terms of primitives; add the terms that the caller used.
         given = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", operands) | dict(attributes)

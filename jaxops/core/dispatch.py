@@ -11,7 +11,7 @@ from jaxops import dtypes
 from jaxops.core import convert, generator, inplace, staging
 from jaxops.core.attributes import items_of
 from jaxops.core.binding import Binding
-from jaxops.core.checks import require
+from jaxops.core.checks import is_int, require
 from jaxops.core.definition import Kernel, Op
 from jaxops.core.handles import Box, Handle, Symbol
 from jaxops.errors import ArgumentTypeError, JaxopsError, UnknownValueError
@@ -61,7 +61,7 @@ def entry_point(op: Op) -> Callable[..., Any]:
             try:
                 kernel = binding.only_kernel or binding.kernel(args)
             except UnknownValueError:
-                kernel = binding.kernel_to_record(args)
+                kernel = binding.symbolic_kernel(args)
                 return _call_in_any_mode(binding, kernel, args, items_of(kernel.attributes, Symbol))
             if binding.is_plain:
                 box = None
@@ -96,9 +96,7 @@ def _is_ready(value: Any, kind: int) -> bool:
 
 
 def _is_size(value: Any) -> bool:
-    return type(value) is int or (
-        isinstance(value, np.integer | jax.Array | Handle) and not value.ndim
-    )
+    return is_int(value) or (isinstance(value, np.integer | jax.Array | Handle) and not value.ndim)
 
 
 def _gather_sizes(args: tuple[Any, ...], start: int) -> tuple[Any, ...]:
@@ -151,6 +149,8 @@ def prepare(op: Op, names: Sequence[str], values: Sequence[Any]) -> tuple[list[A
             return value.array
         if kind == _ARRAY or _is_ready(value, kind) or isinstance(value, Symbol):
             return value
+        if jax.export.is_symbolic_dim(value):
+            return jax.numpy.asarray(value)
         if type(value) is int:
             floats = any(dtypes.is_inexact(x.dtype) for x in values if hasattr(x, "dtype"))
             return convert.python_integer(value, name, floats)

@@ -44,6 +44,15 @@ def seed(seed: int) -> None:
         _Generator.main_seed, _Generator.derived = value, itertools.count()
 
 
+def get_state() -> np.ndarray:
+    """Where this thread's stream stands: the 625 words of a Mersenne Twister."""
+    return np.array(_generator.bits.getstate()[1], np.uint32)
+
+
+def set_state(words: np.ndarray) -> None:
+    _generator.bits.setstate((3, tuple(words.tolist()), None))
+
+
 def key_from_seed(seed: int) -> np.ndarray:
     """Threefry key data that keeps all 64 bits, which ``jax.random.key`` does only with x64."""
     return np.array(divmod(_as_seed(seed, "seed"), 2**32), np.uint32)

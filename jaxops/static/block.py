@@ -224,8 +224,8 @@ class Block:
                 specs = self._infer(op, arguments)
             results = jax.tree.map(lambda spec: self.result(op.name, spec), specs)
             self.add(op, arguments, jax.tree.leaves(results))
-        if op.view or (op.name == "getitem" and operands[0].ndim > 1):
-            for variable in items_of([operands[0], results], Variable):
+        if op.view or op.name == "getitem":
+            for variable in items_of([arguments[op.operands[0]], results], Variable):
                 variable.is_shared = True
         return results
 

@@ -21,7 +21,8 @@ from jaxops.core.convert import host_array
 from jaxops.core.definition import Arguments, Faults, Kernel, Op, raise_faults
 from jaxops.core.generator import as_key
 from jaxops.dtypes import is_integer
-from jaxops.errors import JaxopsError
+from jaxops.errors import JaxopsError, UnknownValueError
+from jaxops.static import symbolic
 from jaxops.static.operation import Flow, Operation
 
 MOST_KNOWN = 64
@@ -89,7 +90,10 @@ def binding_for(op: Op, names: tuple[str, ...]) -> Binding:
 def bind(op: Op, arguments: Mapping[str, Any]) -> tuple[Kernel, list[Any]]:
     """The kernel for the attributes among ``arguments``, and its operands."""
     binding, values = binding_for(op, tuple(arguments)), list(arguments.values())
-    kernel = binding.only_kernel or binding.kernel(values)
+    try:
+        kernel = binding.only_kernel or binding.kernel(values)
+    except UnknownValueError:
+        kernel = binding.symbolic_kernel(values)
     operands = [values[slot] for slot in binding.operand_slots]
     return kernel, operands + [None] * (len(kernel.names) - len(operands))
 
@@ -97,14 +101,18 @@ def bind(op: Op, arguments: Mapping[str, Any]) -> tuple[Kernel, list[Any]]:
 def is_known(value: Any) -> bool:
     """Whether every leaf is small and on the host."""
     leaves = jax.tree.leaves(value)
-    return not any(isinstance(x, Array) or np.size(x) > MOST_KNOWN for x in leaves)
+    return not any(isinstance(x, Array | symbolic.Sizes) or np.size(x) > MOST_KNOWN for x in leaves)
 
 
 def as_arrays(tree: Any) -> Any:
     """Known values as JAX arrays. A 64-bit integer that would wrap around is refused."""
-    return jax.tree.map(
-        lambda x: x if isinstance(x, Array) else jnp.asarray(host_array(x, "a value")), tree
-    )
+
+    def convert(x: Any) -> Array:
+        if isinstance(x, symbolic.Sizes):
+            return x.traced()
+        return x if isinstance(x, Array) else jnp.asarray(host_array(x, "a value"))
+
+    return jax.tree.map(convert, tree)
 
 
 def _evaluate_now(kernel: Kernel, operands: list[Any]) -> Any:
@@ -116,7 +124,7 @@ def _evaluate_now(kernel: Kernel, operands: list[Any]) -> Any:
         operands = dispatch.prepare(kernel.op, kernel.names, operands)[0]
         if kernel.op.dynamic is None:
             abstract = jax.tree.leaves(jax.eval_shape(kernel.run, *operands))
-            if any(x.size > MOST_KNOWN for x in abstract):
+            if any(type(x.size) is not int or x.size > MOST_KNOWN for x in abstract):
                 return None
         return jax.tree.map(np.asarray, dispatch.run(kernel, operands))
 
@@ -125,7 +133,11 @@ def evaluate(arguments: Mapping[str, Any], run: Run) -> Any:
     """The result of ``run.operation`` for these values of its arguments."""
     op = run.operation.op
     if isinstance(op, Flow):
-        return op.fn(run, **arguments)
+        return op.fn(run, **symbolic.lowered(None, arguments))
+    result = symbolic.compute(op, arguments, functools.partial(evaluate, run=run))
+    if result is not None:
+        return result
+    arguments = symbolic.lowered(op, arguments)
     kernel, operands = bind(op, arguments)
     draws = kernel.needs_key(operands)
     is_early = op.measures or (not draws and is_known(operands))

@@ -49,7 +49,7 @@ class Function:
             if variable.declared is None:
                 raise JaxopsError(f"input {variable.name!r} must come from static.data")
         self._replay = Replay(block, [variable.name for variable in fetches], writes_state=False)
-        fed = set(self._feeds)
+        self.draws, fed = self._replay.graph.draws, set(self._feeds)
         self.persistables = [variable for variable in self._replay.inputs if variable not in fed]
         if missing := [v.name for v in self.persistables if not v.persistable]:
             raise JaxopsError(f"the outputs depend on {missing}, which are not among the inputs")

@@ -23,6 +23,10 @@ class Model:
     ) -> None:
         self.program, self._function = program, program.to_function(inputs, outputs)
         self.inputs, self.outputs = self._function.inputs, self._function.outputs
+        self.draws = self._function.draws
+        self.block = program.global_block().copy(program.global_block().ops)
+        """The ops as they were when the model was made, which are those that it runs."""
+        self._names = {variable.name for variable in self._function.persistables}
         self.params: dict[str, Any] = {}
         self.buffers: dict[str, Any] = {}
         for variable in self._function.persistables:
@@ -33,15 +37,22 @@ class Model:
                 value = jax.device_put(value)
             (self.params if variable.trainable else self.buffers)[name] = value
 
-    def apply(self, params: Mapping[str, Any], *inputs: Any, key: Any = None) -> Any:
-        """The outputs for these weights. ``key`` serves random ops."""
+    def weights(self, params: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The buffers and the parameters together."""
+        params = self.params if params is None else params
         if not isinstance(params, Mapping):
             raise ArgumentTypeError(
                 f"params must be a dict like model.params, received {type(params).__name__}"
             )
-        if unknown := params.keys() - self.params.keys() - self.buffers.keys():
-            raise JaxopsError(f"params holds {sorted(unknown)}, which the model does not have")
-        return self._function({**self.buffers, **params}, *inputs, key=key)
+        weights = {**self.buffers, **params}
+        if weights.keys() != self._names:
+            different = sorted(self._names.symmetric_difference(weights), key=str)
+            raise JaxopsError(f"params must hold the model's names, but differs in {different}")
+        return weights
+
+    def apply(self, params: Mapping[str, Any], *inputs: Any, key: Any = None) -> Any:
+        """The outputs for these parameters. ``key`` serves random ops."""
+        return self._function(self.weights(params), *inputs, key=key)
 
     def __call__(self, *inputs: Any, key: Any = None) -> Any:
         return self.apply(self.params, *inputs, key=key)
