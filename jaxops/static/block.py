@@ -200,8 +200,8 @@ class Block:
         def described(item: Any) -> Any:
             if isinstance(item, Variable):
                 return self.own(item).require_spec()
-            stored = self._stored(item) if np.size(item) <= MOST_KNOWN else None
-            return Spec.of(item.shape, item.dtype) if stored is None else stored
+            is_large = isinstance(item, np.ndarray | jax.Array) and item.size > MOST_KNOWN
+            return Spec.of(item.shape, item.dtype) if is_large else self._stored(item)
 
         def identity(item: Any) -> Any:
             if isinstance(item, np.ndarray):

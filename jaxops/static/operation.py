@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxops.core import registry
 from jaxops.core.attributes import items_of, map_items
@@ -125,10 +126,10 @@ class Operation:
 
     def __repr__(self) -> str:
         def brief(item: Any) -> Any:
-            is_long = getattr(item, "ndim", 0) > 1 or getattr(item, "size", 0) > 8
-            if is_long or isinstance(item, jax.Array):
-                return Use(f"{item.dtype}{list(item.shape)}")
-            return item.tolist() if hasattr(item, "shape") else item
+            if not isinstance(item, np.ndarray | jax.Array):
+                return Use(item.name) if isinstance(item, np.dtype) else item
+            is_short = isinstance(item, np.ndarray) and item.ndim < 2 and item.size <= 8
+            return item.tolist() if is_short else Use(f"{item.dtype}{list(item.shape)}")
 
         given = ", ".join(
             f"{name}={map_items(brief, value)!r}"

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxops import dtypes
 from jaxops.core.attributes import items_of, map_items
+from jaxops.core.checks import is_int
 from jaxops.core.definition import Op
 from jaxops.dtypes import DType
 
@@ -22,8 +23,8 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "remainder": operator.mod,
 }
 _MOVES = frozenset({
-    "assign", "cast", "clone", "concat", "flatten", "gather", "getitem", "reshape", "slice", "split",
-    "squeeze", "stack", "strided_slice", "subscript", "unbind", "unsqueeze", "unstack",
+    "assign", "cast", "clone", "concat", "flatten", "gather", "getitem", "reshape", "slice",
+    "split", "squeeze", "stack", "strided_slice", "subscript", "unbind", "unsqueeze", "unstack",
 })  # fmt: skip
 _FIRST_TOKEN = -(2**30)
 
@@ -86,7 +87,7 @@ def compute(op: Op, arguments: Mapping[str, Any], evaluate: Callable[[Any], Any]
     dtype = next((x.dtype for x in operands if isinstance(x, Sizes)), None)
     if dtype is None or any(isinstance(x, jax.Array) for x in operands):
         return None
-    first, *others = (value for name, value in arguments.items() if name in op.operands)
+    _, *others = (value for name, value in arguments.items() if name in op.operands)
     attributes = [value for name, value in arguments.items() if name not in op.operands]
     if items_of(attributes, Sizes):
         return None
@@ -101,9 +102,10 @@ def compute(op: Op, arguments: Mapping[str, Any], evaluate: Callable[[Any], Any]
         if factor % 1 == 0 and bias % 1 == 0:
             return _sizes(values[op.operands[0]] * int(factor) + int(bias), dtype)
     elif op.name in _ARITHMETIC and values.get("alpha", 1) == 1:
-        if all(
-            dtypes.is_integer(x.dtype if isinstance(x, Sizes) else np.result_type(x))
-            for x in (first, others[0])
-        ):
-            return _sizes(_ARITHMETIC[op.name](values["x"], values["y"]), dtype)
+        x, y = values["x"], values["y"]
+        return (
+            _sizes(_ARITHMETIC[op.name](x, y), dtype)
+            if all(map(is_int, (*x.flat, *y.flat)))
+            else None
+        )
     return None
