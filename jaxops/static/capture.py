@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxops import dtypes
+from jaxops.core import autocast
 from jaxops.core.handles import Box
 from jaxops.dtypes import DTypeLike
 from jaxops.errors import ArgumentTypeError, blaming
@@ -67,7 +68,8 @@ def capture(fn: Callable[..., Any], input_spec: Sequence[Any]) -> Model:
         return variable.detach() if variable.stop_gradient else variable
 
     block.is_capturing = True
-    with program_guard(program, startup):
+    # The first call may come under a transform or auto_cast, which must not be captured with it.
+    with jax.core.eval_context(), autocast.applying(None), program_guard(program, startup):
         inputs = jax.tree.map(declare, list(input_spec), is_leaf=_is_box)
         outputs = jax.tree.map(
             block.as_variable, fn(*jax.tree.map(passed, inputs)), is_leaf=_is_box

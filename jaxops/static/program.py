@@ -39,10 +39,10 @@ def _for_test(ops: Sequence[Operation], variables: Mapping[str, Variable]) -> li
     for op in map(_in_test_mode, ops):
         if op.op is GRADIENTS:
             is_updating |= any(variables[use.name].persistable for use in op.arguments["inputs"])
-        is_training = "training" in op.arguments
-        statistics.update(op.output_arg_names[1:] if is_training else ())
+        is_norm = op.op.path.endswith("batch_norm")
+        statistics.update(op.output_arg_names[1:] if is_norm else ())
         reads_statistics = not statistics.isdisjoint(op.input_arg_names)
-        if is_updating or is_training or reads_statistics or "optimizer" in op.op.path.split("."):
+        if is_updating or is_norm or reads_statistics or "optimizer" in op.op.path.split("."):
             outputs = [[n for n in names if not variables[n].persistable] for names in op.outputs]
             op = op.replace(outputs=outputs)
         kept += [op] if op.output_arg_names else []

@@ -91,6 +91,6 @@ def test_autocast_applies_where_an_op_was_added_or_where_it_runs():
         return low, x @ x
 
     fn, x = jo.jit.to_static(partly, [InputSpec([2, 2])]), jnp.eye(2)
-    assert [y.dtype for y in fn(x)] == [jo.bfloat16, f32]
     with jo.amp.auto_cast(dtype="float16"):
         assert [y.dtype for y in fn(x)] == [jo.bfloat16, jo.float16]
+    assert [y.dtype for y in fn(x)] == [jo.bfloat16, f32]
