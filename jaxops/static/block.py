@@ -148,7 +148,7 @@ class Block:
             return Use(self.own(item).name)
         if not isinstance(item, np.ndarray | jax.Array):
             return item
-        if jax.dtypes.issubdtype(item.dtype, jax.dtypes.prng_key):
+        if jax.numpy.issubdtype(item.dtype, jax.dtypes.prng_key):
             is_plain = str(jax.random.key_impl(item)) == "threefry2x32"
             return np.asarray(jax.random.key_data(item)) if is_plain else item
         if item.size <= MOST_KNOWN:

@@ -98,7 +98,7 @@ def save_tree(obj: Any, path: PathLike) -> None:
         ):
             content["tensors"] = [i for i, node in enumerate(nodes) if isinstance(node, Tensor)]
             outline = jax.tree.structure(obj, is_leaf=lambda x: isinstance(x, Tensor))
-            content["tree"] = encoder.value(outline.unflatten(range(len(leaves))))
+            content["tree"] = encoder.value(jax.tree.unflatten(outline, range(len(leaves))))
         archive.write(archive.with_suffix(path, ""), "pytree", content, encoder.arrays)
 
 
@@ -132,4 +132,4 @@ def load_tree(path: PathLike, *, like: Any = None) -> Any:
         for name, leaf, model in zip(paths, leaves, jax.tree.leaves(like), strict=True):
             if np.shape(leaf) != np.shape(model):
                 raise JaxopsError(f"{name} is {_describe(leaf)}, and {_describe(model)} in like")
-        return jax.tree.structure(like).unflatten(leaves)
+        return jax.tree.unflatten(jax.tree.structure(like), leaves)

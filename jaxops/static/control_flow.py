@@ -61,8 +61,8 @@ def add_while(
     block.add(flows.WHILE, arguments, outputs, origin)
 
 
-def _is_box(value: Any) -> bool:
-    return isinstance(value, Box)
+def _flatten(tree: Any) -> tuple[list[Any], Any]:
+    return jax.tree.flatten(tree, is_leaf=lambda x: isinstance(x, Box))
 
 
 def _unboxed(value: Any) -> Any:
@@ -95,7 +95,7 @@ def _record_cond(block: Block, pred: Variable, functions: Sequence[Callable[[], 
     count, branches, structures = len(block.vars), [], []
     for fn in functions:
         with block.nested() as ops:
-            leaves, structure = jax.tree.flatten(fn(), is_leaf=_is_box)
+            leaves, structure = _flatten(fn())
             branches.append((ops, [block.as_variable(leaf) for leaf in leaves]))
         structures.append(structure)
     if structures[0] != structures[1]:
@@ -106,7 +106,10 @@ def _record_cond(block: Block, pred: Variable, functions: Sequence[Callable[[], 
         *dict.fromkeys(v for ops, _ in branches for v in _written_outside(ops, count, block))
     ]
     one, other = (
-        [*(v.require_spec() for v in results), *(ops.overwritten.get(v, v.spec) for v in assigned)]
+        [
+            *(v.require_spec() for v in results),
+            *(ops.overwritten.get(v) or v.require_spec() for v in assigned),
+        ]
         for ops, results in branches
     )
     specs = [_joined(a, b, "the branches' results") for a, b in zip(one, other, strict=True)]
@@ -115,7 +118,7 @@ def _record_cond(block: Block, pred: Variable, functions: Sequence[Callable[[], 
         block.overwrite(variable, spec)
     if_true, if_false = ((ops, [*results, *assigned]) for ops, results in branches)
     add_cond(block, pred, if_true, if_false, [*outputs, *assigned])
-    return structure.unflatten(outputs)
+    return jax.tree.unflatten(structure, outputs)
 
 
 def cond(
@@ -139,15 +142,15 @@ def cond(
 def _record_while(
     block: Block, pred: Any, step: flows.Step, loop_vars: list[Any], max_trips: int | None
 ) -> Any:
-    leaves, structure = jax.tree.flatten(loop_vars, is_leaf=_is_box)
+    leaves, structure = _flatten(loop_vars)
     pred, *initial = map(block.as_variable, (pred, *leaves))
     _require_condition(pred)
     count, specs = len(block.vars), [v.require_spec().without_values() for v in initial]
     while True:  # again if a size turns out to change, so that the body does not count on it
         parameters = [block.result("loop_var", spec) for spec in specs]
         with block.nested() as ops:
-            going_on, values = step(None, structure.unflatten(parameters))
-            leaves, returned = jax.tree.flatten(values, is_leaf=_is_box)
+            going_on, values = step(None, jax.tree.unflatten(structure, parameters))
+            leaves, returned = _flatten(values)
             require(returned == structure, "body", f"return {structure}, as it takes", returned)
             going_on, *results = map(block.as_variable, (going_on, *leaves))
         pairs = zip(specs, results, strict=True)
@@ -164,7 +167,7 @@ def _record_while(
         block, pred, [*initial, *assigned], [*parameters, *assigned],
         (ops, [going_on, *results, *assigned]), [*outputs, *assigned], max_trips,
     )  # fmt: skip
-    return structure.unflatten(outputs)
+    return jax.tree.unflatten(structure, outputs)
 
 
 def while_loop(

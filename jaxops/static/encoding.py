@@ -42,7 +42,7 @@ class Encoder:
             return [self.value(item, depth + 1) for item in items]
 
         match x:
-            case jax.Array() if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
+            case jax.Array() if jax.numpy.issubdtype(x.dtype, jax.dtypes.prng_key):
                 return {"key": [str(jax.random.key_impl(x)), self.array(jax.random.key_data(x))]}
             case np.ndarray() | np.generic() | jax.Array():
                 dtypes.parse(x.dtype, "an array's dtype")
@@ -81,7 +81,11 @@ class Encoder:
             except JaxopsError as error:
                 op.blame(error)
                 raise
-            record = {"op": op.op.path, "arguments": arguments, "outputs": op.outputs}
+            record: dict[str, Any] = {
+                "op": op.op.path,
+                "arguments": arguments,
+                "outputs": op.outputs,
+            }
             record |= {"type": op.type, "number": op.number, "origin": op.origin}
             records.append(
                 record | ({"policy": dataclasses.asdict(op.policy)} if op.policy else {})
@@ -114,7 +118,7 @@ class Decoder:
             case list():
                 return each(x)
             case {"key": [impl, data]}:
-                return jax.random.wrap_key_data(self.arrays[data], impl=impl)
+                return jax.random.wrap_key_data(jax.device_put(self.arrays[data]), impl=impl)
             case {"array": key}:
                 return self.arrays[key]
             case {"float": text}:

@@ -73,7 +73,9 @@ class Run:
         ]
 
         def inspect(values: Mapping[int, Array]) -> None:
-            kernel.check(structure.unflatten([values.get(i, x) for i, x in enumerate(rest)]))
+            kernel.check(
+                jax.tree.unflatten(structure, [values.get(i, x) for i, x in enumerate(rest)])
+            )
 
         if carried:
             self.checks.append(Check(carried, inspect, self.operation))

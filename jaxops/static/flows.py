@@ -32,7 +32,8 @@ def _as_flag(pred: Any) -> Any:
 def _like(results: Any, model: Any, what: str) -> Any:
     """The results with the model's dtypes, if they have its shapes and that loses nothing."""
     results = as_arrays(results)
-    if jax.tree.structure(results) == jax.tree.structure(model) and all(
+    structure: Any = jax.tree.structure(model)
+    if structure == jax.tree.structure(results) and all(
         x.shape == own.shape and jnp.result_type(x, own.dtype) == own.dtype
         for x, own in zip(jax.tree.leaves(results), jax.tree.leaves(model), strict=True)
     ):

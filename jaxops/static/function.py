@@ -41,6 +41,8 @@ class Function:
     """
 
     def __init__(self, block: Block, inputs: Any, outputs: Any) -> None:
+        self._input_structure: Any
+        self._output_structure: Any
         inputs = inputs if isinstance(inputs, list | tuple) else [inputs]
         self.inputs, self.outputs = jax.tree.map(block.own, (tuple(inputs), outputs))
         self._feeds, self._input_structure = jax.tree.flatten(self.inputs)

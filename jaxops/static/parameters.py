@@ -46,7 +46,7 @@ def _create(
     main, startup = (p().global_block() for p in (default_main_program, default_startup_program))
     for block in (main, startup):
         if (twin := block.vars.get(name)) is not None:  # as in Paddle, one name is one parameter
-            same = twin.persistable and (twin.shape, twin.dtype) == (spec.shape, spec.dtype)
+            same = twin.persistable and (tuple(twin.shape), twin.dtype) == (spec.shape, spec.dtype)
             require(same, "name", f"be new, or that of the same state, not of {twin}", repr(name))
     if name not in startup.vars:
         with recording(startup), autocast.applying(None):

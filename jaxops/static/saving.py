@@ -67,7 +67,7 @@ def save_model(model: Model, prefix: PathLike) -> None:
 def _read_model(path: Path) -> Model:
     from jaxops import importers  # noqa: F401 (registers the ops that imported models hold)
 
-    program, values = Program(), {}
+    program, values = Program(), dict[str, Any]()
     block = program.global_block()
     with archive.reading(path, "model") as (content, arrays):
         for name, entry in content["variables"].items():

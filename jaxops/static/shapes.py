@@ -67,8 +67,6 @@ class Spec:
         return Spec.of([n if n == m else -1 for n, m in sizes], self.dtype)
 
     def pinned(self, axes: Sequence[int], size: int) -> "Spec":
-        if not axes:
-            return self
         return Spec.of([size if i in axes else n for i, n in enumerate(self.shape)], self.dtype)
 
 
@@ -102,10 +100,11 @@ def _probe(op: Op, arguments: Mapping[str, Any], which: int) -> Any:
 
 def _probe_all(op: Op, arguments: Mapping[str, Any]) -> Any:
     specs = items_of(arguments, Spec)
+    errors: list[JaxopsError] = []
     if op.dynamic is None and not any(spec.varies for spec in specs):
-        found, errors = dict.fromkeys(range(len(_STAND_INS)), _probe(op, arguments, 0)), []
+        found = dict.fromkeys(range(len(_STAND_INS)), _probe(op, arguments, 0))
     else:
-        found, errors = {}, []
+        found = {}
         for which in range(len(_STAND_INS)):
             try:
                 if all(spec.probes[which] is not None for spec in specs):
@@ -136,10 +135,14 @@ def _with_guessed_sizes(arguments: Mapping[str, Any]) -> Iterator[Mapping[str, A
             sizes |= {math.prod(value) // max(abs(math.prod(shape)), 1) for shape in shapes}
     specs = items_of(arguments, Spec)
     unknown = [(spec, axis) for spec in specs for axis, n in enumerate(spec.shape) if n < 0]
+
+    def pinned(x: Any, pins: Sequence[tuple[Spec, int]], size: int) -> Any:
+        axes = [axis for spec, axis in pins if spec is x]
+        return x.pinned(axes, size) if axes else x
+
     for pins in [*([pin] for pin in unknown), unknown] if unknown else []:
         for size in sorted(n for n in sizes if n > 0):
-            new = {s: s.pinned([axis for own, axis in pins if own is s], size) for s in specs}
-            yield map_items(lambda x, new=new: new[x] if isinstance(x, Spec) else x, arguments)
+            yield map_items(functools.partial(pinned, pins=pins, size=size), arguments)
 
 
 def _with_guessed_values(op: Op, arguments: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
