@@ -91,9 +91,9 @@ def is_int(value: Any) -> bool:
     return type(value) is int or jax.export.is_symbolic_dim(value)
 
 
-def at_least(size: int, threshold: int) -> bool:
-    """For choosing a form by size. A symbolic size counts as large."""
-    return jax.export.is_symbolic_dim(size) or size >= threshold
+def is_fixed(*sizes: int) -> bool:
+    """Whether no size is symbolic. Only then can a form be chosen by size."""
+    return not any(map(jax.export.is_symbolic_dim, sizes))
 
 
 def as_int(value: Any, argument: str, least: int | None = None) -> int:

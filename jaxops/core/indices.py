@@ -10,6 +10,7 @@ from jax import Array
 from jax.experimental import checkify
 
 from jaxops import dtypes
+from jaxops.core.checks import is_fixed
 from jaxops.core.staging import concrete
 from jaxops.errors import OutOfRangeError
 
@@ -22,7 +23,7 @@ def require_in_range(
 ) -> None:
     """Raise if a concrete index lies outside ``[low, high)``. For use in an op's ``check``."""
     values = concrete(indices)
-    if values is None or not values.size or values.dtype.kind not in "iu":
+    if values is None or not values.size or values.dtype.kind not in "iu" or not is_fixed(high):
         return
     if values.min() >= low and values.max() < high:
         return

@@ -15,7 +15,7 @@ from jaxops import dtypes
 from jaxops.core.checks import as_int, as_ints, require, require_rank
 from jaxops.core.staging import known
 from jaxops.ops import indexing, pool
-from jaxops.ops.indexing.slices import fitted
+from jaxops.ops.indexing.slices import fitted, length_of
 from jaxops.ops.linalg.norms import vector_norm
 from jaxops.ops.products import matmul
 from jaxops.ops.recurrent import gru, lstm, simple_rnn
@@ -55,7 +55,7 @@ def _kept_shape(
 ) -> list[int]:
     """The shape of ``x[index]`` without the ``dropped`` axes, and with ``added`` ones of size 1."""
     gone = {axis % x.ndim for axis in dropped}
-    sizes = [None if i in gone else len(range(n)[index[i]]) for i, n in enumerate(x.shape)]
+    sizes = [None if i in gone else length_of(index[i], n) for i, n in enumerate(x.shape)]
     for axis in added:
         sizes.insert(axis, 1)
     return [size for size in sizes if size is not None]

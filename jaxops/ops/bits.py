@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops import dtypes
+from jaxops.core.checks import is_fixed
 from jaxops.dtypes import DType
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -38,7 +39,7 @@ def random_bits(key: Array, shape: Sequence[int], dtype: DType) -> Array:
     is_default = (
         str(jax.random.key_impl(key)) == "threefry2x32" and jax.threefry_partitionable.value
     )
-    if not is_default or math.prod(shape) >= 2**32:
+    if not is_default or not is_fixed(*shape) or math.prod(shape) >= 2**32:
         return native(key)
     return lax.platform_dependent(
         key, cpu=lambda key: _threefry_unrolled(key, shape, dtype), default=native

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core import Scalar, op
-from jaxops.core.checks import as_axis, require, require_broadcastable, require_real
+from jaxops.core.checks import as_axis, is_fixed, require, require_broadcastable, require_real
 from jaxops.core.promotion import inexact_dtype, result_dtype, widen
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.ops.reduction import index_dtype, overflow_check, total_dtype
@@ -53,7 +53,7 @@ def running(combine: _Combine, identity: Any, xs: Any, axis: int, in_order: bool
     ``in_order`` asks the CPU form to combine strictly from the left.
     """
     shape = jax.tree.leaves(xs)[0].shape
-    if math.prod(shape) <= 1:
+    if is_fixed(*shape) and math.prod(shape) <= 1:
         return xs
     length = shape[axis]
 

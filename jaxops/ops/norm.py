@@ -130,9 +130,9 @@ def _normalise_groups(
         return x
     wide = widen(x, x.dtype)
     if axis == 1:
-        y, _, _ = _standardise(wide.reshape(len(x), groups, -1), epsilon, (2,))
+        y, _, _ = _standardise(wide.reshape(x.shape[0], groups, -1), epsilon, (2,))
     else:
-        grouped = wide.reshape(len(x), -1, groups, x.shape[axis] // groups)
+        grouped = wide.reshape(x.shape[0], -1, groups, x.shape[axis] // groups)
         y, _, _ = _standardise(grouped, epsilon, (1, 3))
     return _affine(y.reshape(x.shape), weight, bias, shape).astype(x.dtype)
 

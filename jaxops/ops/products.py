@@ -60,7 +60,9 @@ def _transposed(x: Array, transpose: bool) -> Array:
 def _require_batches(x: Array, y: Array) -> None:
     require_rank(x, "x", 3)
     require_rank(y, "y", 3)
-    require(len(x) == len(y), "x and y", "have one batch size", f"{len(x)} and {len(y)}")
+    require(
+        x.shape[0] == y.shape[0], "x and y", "have one batch size", f"{x.shape[0]} and {y.shape[0]}"
+    )
 
 
 @op(aliases=["linalg.matmul"])

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core import Scalar
-from jaxops.core.checks import as_scalar, require, require_float, require_shape
+from jaxops.core.checks import as_scalar, is_fixed, require, require_float, require_shape
 from jaxops.core.promotion import result_dtype
 from jaxops.ops.activation import normalised_exp
 from jaxops.ops.dropout import drop
@@ -89,8 +89,8 @@ def _over_rows(tile_at: Callable[[Any, int], Any], queries: int, rows: int) -> A
 
 def _over_heads(one_head: Callable[[Any], Any], operands: tuple[Array, ...], scores: int) -> Any:
     """Apply ``one_head`` to heads of this many scores: on CPU, only a tile's worth at a time."""
-    heads, most = len(operands[0]), max(_TILE_SCORES // max(scores, 1), 1)
-    if heads <= most:
+    heads, most = operands[0].shape[0], max(_TILE_SCORES // max(scores, 1), 1)
+    if not is_fixed(heads) or heads <= most:
         return jax.vmap(one_head)(operands)
 
     def in_blocks(operands: tuple[Array, ...]) -> Any:

@@ -100,7 +100,7 @@ def _conv_transpose(
     require(min(sizes) > 0, "padding", "leave some output", f"{padding}, which leaves {sizes}")
     pads = [(low, high - more) for (low, high), more in zip(window.padding, extra, strict=True)]
     window = dataclasses.replace(window, padding=tuple(pads))
-    shape = window.laid_out(len(x), weight.shape[1] * groups, sizes)
+    shape = window.laid_out(x.shape[0], weight.shape[1] * groups, sizes)
     conv = Convolution(window, groups, shape, weight.shape, matmul_precision())
     return _apply(convolve_transposed, conv, shape, x, weight, bias)
 

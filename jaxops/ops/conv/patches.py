@@ -102,7 +102,7 @@ def unfold(
     require_rank(x, "x", 4)
     window = _window(kernel_sizes, strides, paddings, dilations)
     require_fit(window, x)
-    shape = (len(x), x.shape[1] * window.n_taps, math.prod(window.counts(x.shape)))
+    shape = (x.shape[0], x.shape[1] * window.n_taps, math.prod(window.counts(x.shape)))
     if not x.size:
         return jnp.zeros(shape, x.dtype)
     return _patches(widen(x, x.dtype), window).reshape(shape).astype(x.dtype)
@@ -125,11 +125,11 @@ def fold(
     require_rank(x, "x", 3)
     window = _window(kernel_sizes, strides, paddings, dilations)
     channels, leftover = divmod(x.shape[1], window.n_taps)
-    shape = (len(x), channels, *per_axis(output_sizes, 2, "output_sizes"))
+    shape = (x.shape[0], channels, *per_axis(output_sizes, 2, "output_sizes"))
     counts = window.counts(shape)
     rule = f"be large enough, once padded, for a window of {list(window.extent)}"
     require(min(counts) > 0, "output_sizes", rule, output_sizes)
     rule = f"have shape [batch, channels * {window.n_taps}, {math.prod(counts)}]"
     require(not leftover and x.shape[2] == math.prod(counts), "x", rule, list(x.shape))
-    patches = widen(x, x.dtype).reshape(len(x), channels, window.n_taps, *counts)
+    patches = widen(x, x.dtype).reshape(x.shape[0], channels, window.n_taps, *counts)
     return _images(patches, window, shape).astype(x.dtype)

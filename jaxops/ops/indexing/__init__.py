@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core import op
-from jaxops.core.checks import require, require_integer
+from jaxops.core.checks import is_fixed, require, require_integer
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import in_range, poison, require_in_range
 from jaxops.errors import OutOfRangeError
@@ -61,7 +61,7 @@ class _Selection:
                 shape.append(1)
             elif isinstance(item, slice):
                 self.slices[axis] = item
-                shape.append(len(range(sizes[axis])[item]))
+                shape.append(slices.length_of(item, sizes[axis]))
             elif type(item) is int:
                 starts[axis], sizes[axis] = next(remaining), item
                 shape.append(item)

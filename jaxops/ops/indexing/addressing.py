@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops import dtypes
-from jaxops.core.checks import as_axis, require, require_broadcastable, require_integer
+from jaxops.core.checks import as_axis, is_fixed, require, require_broadcastable, require_integer
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import in_range, poison, require_in_range
 from jaxops.core.promotion import widen
@@ -30,8 +30,9 @@ def _merged(sizes: Sequence[int], ids: Sequence[Array], shape: Shape) -> tuple[S
     """Axes and coordinates on them, merged into one axis or as few as int32 can count."""
     merged, rows = [1], [jnp.zeros(shape, dtypes.int32)]
     for size, own in zip(sizes, ids, strict=True):
-        own = own.astype(dtypes.int32 if size < 2**31 else dtypes.available(dtypes.int64))
-        if merged[-1] * size < 2**31:
+        is_narrow = is_fixed(size) and size < 2**31
+        own = own.astype(dtypes.int32 if is_narrow else dtypes.available(dtypes.int64))
+        if is_fixed(merged[-1], size) and merged[-1] * size < 2**31:
             merged[-1], rows[-1] = merged[-1] * size, rows[-1] * size + own
         else:
             merged.append(size)

@@ -155,7 +155,7 @@ def index_sample(x: Array, index: Array) -> Array:
     """
     require_rank(x, "x", 2)
     require_rank(index, "index", 2)
-    require_shape(index, "index", (len(x), index.shape[1]), "a row for each row of x")
+    require_shape(index, "index", (x.shape[0], index.shape[1]), "a row for each row of x")
     return read(x, locate_elements(x, index, 1, "index", from_end=False))
 
 

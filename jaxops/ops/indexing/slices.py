@@ -6,6 +6,7 @@ The body of a view op also runs on a NumPy array, so it uses only methods that b
 import builtins
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -14,6 +15,7 @@ from jaxops.core.checks import (
     as_axis,
     as_int,
     as_ints,
+    is_fixed,
     require,
     require_broadcasts_to,
     require_real,
@@ -38,10 +40,19 @@ def fitted(value: Array, argument: str, shape: tuple[int, ...], x: Array) -> Arr
     return jnp.broadcast_to(widen(value, x.dtype), shape).astype(x.dtype)
 
 
+def length_of(item: builtins.slice, size: int) -> int:
+    """How many items a slice takes from an axis, whose size may be symbolic."""
+    if is_fixed(size):
+        return len(range(size)[item])
+    return jax.eval_shape(lambda: jnp.zeros(size)[item]).shape[0]
+
+
 def assign_slices(x: Array, slices: Sequence[builtins.slice], value: Array) -> Array:
     """``x`` after ``x[*slices] = value``, for a slice on each axis and a value that fits."""
     if not value.size:
         return x
+    if not is_fixed(x.size):
+        return x.at[tuple(slices)].set(value)
     spans = [range(size)[item] for size, item in zip(x.shape, slices, strict=True)]
     value = lax.rev(value, [axis for axis, span in enumerate(spans) if span.step < 0])
     spans = [span if span.step > 0 else span[::-1] for span in spans]

@@ -152,8 +152,8 @@ def bilinear(x1: Array, x2: Array, weight: Array, bias: Array | None = None) -> 
     """
     require_rank(x1, "x1", 2)
     require_rank(weight, "weight", 3)
-    require_shape(x1, "x1", (len(x1), weight.shape[1]), "the batch, and axis 1 of weight")
-    require_shape(x2, "x2", (len(x1), weight.shape[2]), "the batch, and axis 2 of weight")
+    require_shape(x1, "x1", (x1.shape[0], weight.shape[1]), "the batch, and axis 1 of weight")
+    require_shape(x2, "x2", (x1.shape[0], weight.shape[2]), "the batch, and axis 2 of weight")
     dtype = result_dtype(x1, x2, weight, bias)
     y = (_wide_einsum("bi,kij->bkj", [x1, weight], dtype) * widen(x2, dtype)[:, None]).sum(-1)
     if bias is not None:

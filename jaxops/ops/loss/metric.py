@@ -66,9 +66,14 @@ def npair_loss(anchor: Array, positive: Array, labels: Array, l2_reg: Scalar = 0
     """
     require_rank(anchor, "anchor", 2)
     require_shape(positive, "positive", anchor.shape, "that of anchor")
-    require(labels.size == len(anchor), "labels", f"hold {len(anchor)} values", list(labels.shape))
+    require(
+        labels.size == anchor.shape[0],
+        "labels",
+        f"hold {anchor.shape[0]} values",
+        list(labels.shape),
+    )
     dtype, (x, y) = real_operands(anchor=anchor, positive=positive)
-    same = (labels.reshape(len(x), 1) == labels.ravel()).astype(x.dtype)
+    same = (labels.reshape(x.shape[0], 1) == labels.ravel()).astype(x.dtype)
     losses = soft_losses(wide_matmul(x, y.T, x.dtype), same / same.sum(1, keepdims=True), 1)
     penalty = (x * x + y * y).sum(1).mean() * as_scalar(l2_reg, "l2_reg", x.dtype) / 4
     return (losses.mean() + penalty).astype(dtype)

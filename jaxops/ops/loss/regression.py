@@ -108,7 +108,7 @@ def kl_div(input: Array, label: Array, reduction: str = "mean", log_target: bool
     else:
         losses = y * jnp.where(absent, 0, jnp.log(jnp.where(absent, 1, y)) - x)
     if reduction == "batchmean":
-        return (losses.sum() / (len(losses) if losses.ndim else 1)).astype(dtype)
+        return (losses.sum() / (losses.shape[0] if losses.ndim else 1)).astype(dtype)
     return reduce_loss(losses, reduction).astype(dtype)
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops import dtypes
+from jaxops.core.checks import is_fixed
 from jaxops.ops.partials import Elementwise, with_partials
 
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
@@ -60,7 +61,8 @@ def _reduced(x: Array) -> tuple[Array, Array]:
 
 
 def _on_cpu(form: Elementwise, native: Elementwise, *xs: Array) -> Array:
-    if xs[0].dtype.kind == "c" or max(x.size for x in xs) < _LEAST_SIZE:
+    sizes = [x.size for x in xs]
+    if xs[0].dtype.kind == "c" or not is_fixed(*sizes) or max(sizes) < _LEAST_SIZE:
         return native(*xs)
     return lax.platform_dependent(*xs, cpu=form, default=native)
 

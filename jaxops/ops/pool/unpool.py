@@ -68,7 +68,7 @@ def _max_unpool(
     plane = _plane(rank, x, size, stride, padding, data_format, output_size)
     require_shape(indices, "indices", x.shape, "that of x")
     axis = -1 if data_format.endswith("C") else 1
-    shape = (len(x), x.shape[axis], *plane)
+    shape = (x.shape[0], x.shape[axis], *plane)
     if x.size and math.prod(shape):
         values, places = (
             jnp.moveaxis(part, axis, 1).reshape(shape[0] * shape[1], -1) for part in (x, indices)

@@ -44,8 +44,8 @@ def grid_sample(
     require_rank(x, "x", 4, 5)
     require_real(grid=grid)
     lengths = x.shape[2:]
-    fits = grid.ndim == x.ndim and (len(grid), grid.shape[-1]) == (len(x), len(lengths))
-    rule = f"have shape [{len(x)}, {'size, ' * len(lengths)}{len(lengths)}]"
+    fits = grid.ndim == x.ndim and (grid.shape[0], grid.shape[-1]) == (x.shape[0], len(lengths))
+    rule = f"have shape [{x.shape[0]}, {'size, ' * len(lengths)}{len(lengths)}]"
     require(fits, "grid", rule, list(grid.shape))
     dtype = inexact_dtype(x, grid)
     if not x.size or not grid.size:
@@ -58,7 +58,7 @@ def grid_sample(
         return _reflect(point, low, high) if padding_mode == "reflection" else point
 
     taps = (linear_taps if mode == "bilinear" else nearest_taps)(
-        jnp.arange(len(x), dtype=np.int32).reshape(-1, *[1] * len(lengths)),
+        jnp.arange(x.shape[0], dtype=np.int32).reshape(-1, *[1] * len(lengths)),
         [position(axis, length) for axis, length in enumerate(lengths)],
         lengths,
         repeat_edge=padding_mode != "zeros",

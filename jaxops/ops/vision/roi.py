@@ -49,16 +49,16 @@ def _pooled(
     require_real(x=x, boxes=boxes)
     require_boxes(boxes, "boxes")
     require_integer(boxes_num=boxes_num)
-    require_shape(boxes_num, "boxes_num", [len(x)], "one count for each image")
+    require_shape(boxes_num, "boxes_num", [x.shape[0]], "one count for each image")
     dtype = inexact_dtype(x)
     if not x.size or not boxes.size:
         return jnp.zeros((len(boxes), *shape), dtype)
     image, _ = locate(boxes_num, jnp.arange(len(boxes), dtype=np.int32))
     boxes = lax.stop_gradient(widen(boxes, inexact_dtype(x, boxes)))
-    is_counted, is_finite = image < len(x), jnp.isfinite(boxes).all(1)
+    is_counted, is_finite = image < x.shape[0], jnp.isfinite(boxes).all(1)
     is_sound = jnp.where(is_counted, is_finite, ~boxes.any(1)) & (boxes_num >= 0).all()
     boxes = jnp.where(is_finite[:, None], boxes, 0)
-    y = pool(widen(x, dtype), jnp.minimum(image, len(x) - 1), boxes[:, 1::-1], boxes[:, :1:-1])
+    y = pool(widen(x, dtype), jnp.minimum(image, x.shape[0] - 1), boxes[:, 1::-1], boxes[:, :1:-1])
     y = poison(y, is_sound[:, None, None, None])
     y = jnp.where((is_counted | ~is_sound)[:, None, None, None], y, 0)
     return jnp.moveaxis(y, -1, 1).astype(dtype)
@@ -229,7 +229,7 @@ def psroi_pool(
             return start[:, axis, None] + _unfused(k * bin_size[:, axis, None])
 
         # Each bin's channels become an image of their own.
-        planes = x.reshape(len(x), channels, n_bins, *x.shape[2:])
+        planes = x.reshape(x.shape[0], channels, n_bins, *x.shape[2:])
         plane = image[:, None, None] * n_bins + np.arange(n_bins, dtype=np.int32).reshape(bins)
         sweep, arrays, _ = _whole_pixels(x, bins, plane, edges)
         return sweep.sums(as_rows(planes), *arrays)

@@ -18,7 +18,11 @@ def pixel_shuffle(x: Array, upscale_factor: int, data_format: str = "NCHW") -> A
     [[[[0, 1], [2, 3]]]]
     """
     last, r = is_channels_last(x, 2, data_format), as_int(upscale_factor, "upscale_factor", 1)
-    n, (h, w), channels = len(x), x.shape[1:3] if last else x.shape[2:], x.shape[3 if last else 1]
+    n, (h, w), channels = (
+        x.shape[0],
+        x.shape[1:3] if last else x.shape[2:],
+        x.shape[3 if last else 1],
+    )
     c, rest = divmod(channels, r * r)
     require(not rest, "upscale_factor", f"have a square that divides {channels} channels", r)
     if last:
@@ -34,7 +38,11 @@ def pixel_unshuffle(x: Array, downscale_factor: int, data_format: str = "NCHW") 
     [[[[0]], [[1]], [[2]], [[3]]]]
     """
     last, r = is_channels_last(x, 2, data_format), as_int(downscale_factor, "downscale_factor", 1)
-    n, (height, width), c = len(x), x.shape[1:3] if last else x.shape[2:], x.shape[3 if last else 1]
+    n, (height, width), c = (
+        x.shape[0],
+        x.shape[1:3] if last else x.shape[2:],
+        x.shape[3 if last else 1],
+    )
     rule = f"divide the height {height} and the width {width}"
     require(height % r == width % r == 0, "downscale_factor", rule, r)
     h, w = height // r, width // r
@@ -74,9 +82,9 @@ def temporal_shift(
     [[0, 6, 3, 4], [1, 0, 7, 8]]
     """
     axis, frames = 4 if is_channels_last(x, 2, data_format) else 2, as_int(seg_num, "seg_num", 1)
-    require(len(x) % frames == 0, "seg_num", f"divide the {len(x)} frames of x", frames)
+    require(x.shape[0] % frames == 0, "seg_num", f"divide the {x.shape[0]} frames of x", frames)
     require(0 <= shift_ratio <= 0.5, "shift_ratio", "be in [0, 0.5]", shift_ratio)
-    clips = x.reshape(len(x) // frames, frames, *x.shape[1:])
+    clips = x.reshape(x.shape[0] // frames, frames, *x.shape[1:])
     share = np.float32(shift_ratio) * clips.shape[axis]  # in float64, 100 * 0.29 is under 29
     channel = lax.broadcasted_iota(np.int32, clips.shape, axis)
     padded = jnp.pad(clips, [(0, 0), (1, 1), (0, 0), (0, 0), (0, 0)])

@@ -47,7 +47,7 @@ def _by_anchor(x: Array, n_anchors: int, class_num: int, extra: int = 0) -> Arra
     depth = 5 + as_int(class_num, "class_num", 1)
     rule = f"have {extra + n_anchors * depth} channels for {n_anchors} anchor(s)"
     require(x.shape[1] == extra + n_anchors * depth, "x", rule, f"shape {list(x.shape)}")
-    return x[:, extra:].reshape(len(x), n_anchors, depth, *x.shape[2:])
+    return x[:, extra:].reshape(x.shape[0], n_anchors, depth, *x.shape[2:])
 
 
 def _corners(centre: Sequence[Array], size: Sequence[Array]) -> list[Array]:
@@ -92,7 +92,7 @@ def yolo_box(
     [[[[16.0, 24.0, 48.0, 40.0]]], [[[0.25]]]]
     """
     sizes, dtype = _anchor_sizes(anchors, x, downsample_ratio), inexact_dtype(x)
-    require_shape(img_size, "img_size", [len(x), 2], "a height and width for each image")
+    require_shape(img_size, "img_size", [x.shape[0], 2], "a height and width for each image")
     require(0 <= iou_aware_factor <= 1, "iou_aware_factor", "be in [0, 1]", iou_aware_factor)
     x = widen(x, dtype)
     head = _by_anchor(x, len(sizes), class_num, len(sizes) if iou_aware else 0)
@@ -175,7 +175,7 @@ def yolo_loss(
     head = _by_anchor(widen(x, dtype), len(used), class_num)
     require_boxes(gt_box, "gt_box", 3)
     require_real(gt_box=gt_box, gt_score=gt_score)
-    require_shape(gt_box, "gt_box", [len(x), *gt_box.shape[1:]], "boxes for each image")
+    require_shape(gt_box, "gt_box", [x.shape[0], *gt_box.shape[1:]], "boxes for each image")
     require_integer(gt_label=gt_label)
     require_shape(gt_label, "gt_label", gt_box.shape[:2], "one for each box")
     require_shape(gt_score, "gt_score", gt_box.shape[:2], "one for each box")
@@ -194,7 +194,9 @@ def yolo_loss(
     true_corners = [
         c[..., None] for c in _corners(*(jnp.unstack(v, axis=-1) for v in (centre, size)))
     ]
-    predicted = [c.reshape(len(x), 1, -1) for c in _predicted(head, sizes[list(used)], scale_x_y)]
+    predicted = [
+        c.reshape(x.shape[0], 1, -1) for c in _predicted(head, sizes[list(used)], scale_x_y)
+    ]
     is_near = is_real[..., None] & (overlap(true_corners, predicted) > ignore_thresh)
     is_ignored = is_near.any(1) | (ignore_thresh < 0)
 
@@ -207,7 +209,7 @@ def yolo_loss(
     cells = jnp.array([width, height], truth.dtype)
     corner = jnp.clip(jnp.floor(lax.stop_gradient(centre) * cells), 0, cells - 1)
     column, row = jnp.unstack(corner.astype(np.int32), axis=-1)
-    own = head[jnp.arange(len(x))[:, None], slot, :, row, column]
+    own = head[jnp.arange(x.shape[0])[:, None], slot, :, row, column]
 
     error = own[..., 2:4] - jnp.log(size / shapes[anchor])
     placing = _cross_entropy(own[..., :2], centre * cells - corner)
