@@ -72,7 +72,7 @@ def running(combine: _Combine, identity: Any, xs: Any, axis: int, in_order: bool
             return lax.cumsum(xs, axis)
         return lax.associative_scan(combine, xs, axis=axis)
 
-    return lax.platform_dependent(xs, cpu=on_cpu, default=native)
+    return lax.platform_dependent(xs, cpu=on_cpu if is_fixed(*shape) else native, default=native)
 
 
 def _along(x: Array, axis: int | None, dtype: DType, argument: str = "axis") -> tuple[Array, int]:

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core import op
-from jaxops.core.checks import is_fixed, require, require_integer
+from jaxops.core.checks import require, require_integer
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import in_range, poison, require_in_range
 from jaxops.errors import OutOfRangeError

@@ -14,6 +14,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from jaxops import dtypes
+from jaxops.core.checks import is_fixed
 from jaxops.ops.order.keys import from_keys
 
 _LANES = 32  # rows that a network sorts at once
@@ -61,6 +62,8 @@ def _sort_columns(block: Array) -> Array:
 
 
 def _network_pays(keys: Array) -> bool:
+    if not is_fixed(keys.size):
+        return False
     length, levels = keys.shape[-1], _levels(keys.shape[-1])
     is_large = keys.size >= max(_NETWORK_LEAST_SIZE, _LANES * length)
     # Measured: the network's cost per padded byte and level, against a comparison sort's.
@@ -185,7 +188,7 @@ def keys_at_ranks(keys: Array, lower: Array, upper: Array) -> tuple[Array, Array
         ordered = sorted_keys(keys)
         return pick(ordered, lower), pick(ordered, upper)
 
-    is_long = 2**10 <= keys.shape[-1] < 2**24
+    is_long = is_fixed(keys.size) and 2**10 <= keys.shape[-1] < 2**24
     if not is_long or lower.shape[-1] > _BISECTION_MOST_RANKS or _network_pays(keys):
         return by_sorting(keys, lower, upper)
     return lax.platform_dependent(keys, lower, upper, cpu=_bisect, default=by_sorting)
