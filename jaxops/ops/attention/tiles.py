@@ -90,7 +90,7 @@ def _over_rows(tile_at: Callable[[Any, int], Any], queries: int, rows: int) -> A
 def _over_heads(one_head: Callable[[Any], Any], operands: tuple[Array, ...], scores: int) -> Any:
     """Apply ``one_head`` to heads of this many scores: on CPU, only a tile's worth at a time."""
     heads, most = operands[0].shape[0], max(_TILE_SCORES // max(scores, 1), 1)
-    if not is_fixed(heads) or heads <= most:
+    if heads <= most:
         return jax.vmap(one_head)(operands)
 
     def in_blocks(operands: tuple[Array, ...]) -> Any:
@@ -160,7 +160,7 @@ def attend(
 
         if rows < queries:
             return _over_rows(tile_at, queries, -(-queries // -(-queries // rows)))
-        if batch * heads * queries * keys <= _TILE_SCORES:
+        if not is_fixed(batch, queries, keys) or batch * heads * queries * keys <= _TILE_SCORES:
             return tile_at(0, rows)
         return jax.checkpoint(lambda: tile_at(0, rows), prevent_cse=False)()
 

@@ -72,7 +72,7 @@ class Address(NamedTuple):
     def is_overwritten(self) -> Array:
         """Whether each position is named again later."""
         sizes, rows = _merged(self.sizes, self.ids, self.valid.shape)
-        if self.valid.size**2 <= math.prod(sizes):
+        if not is_fixed(self.valid.size, *sizes) or self.valid.size**2 <= math.prod(sizes):
             is_same = [own.reshape(-1, 1) == own.ravel() for own in rows]
             return jnp.triu(jnp.stack(is_same).all(0), 1).any(1).reshape(self.valid.shape)
         dtype = dtypes.int32 if self.valid.size < 2**31 else dtypes.available(dtypes.int64)

@@ -52,11 +52,11 @@ def _check_indices(rank: int, a: Arguments) -> None:
 def _place(values: Array, indices: Array, area: int) -> Array:
     """Scatter each row of ``values``. The last of several at one index wins, on every backend."""
     places, valid = in_range(indices, "indices", 0, area)
-    rows = jnp.arange(len(values))[:, None]
+    rows = jnp.arange(values.shape[0])[:, None]
     turns = jnp.where(valid, jnp.arange(values.shape[1], dtype=dtypes.int32), -1)
-    last = jnp.zeros((len(values), area), dtypes.int32).at[rows, places].max(turns)
+    last = jnp.zeros((values.shape[0], area), dtypes.int32).at[rows, places].max(turns)
     kept = jnp.where((last[rows, places] == turns) | ~valid, poison(values, valid), 0)
-    return jnp.zeros((len(values), area), values.dtype).at[rows, places].add(kept)
+    return jnp.zeros((values.shape[0], area), values.dtype).at[rows, places].add(kept)
 
 
 def _max_unpool(
