@@ -26,12 +26,15 @@ Rows: TypeAlias = tuple[Array, ...]
 """Coordinates, all of one shape, on the leading axes of a table."""
 
 
+def _index_dtype(size: int) -> dtypes.DType:
+    return dtypes.int32 if is_fixed(size) and size < 2**31 else dtypes.available(dtypes.int64)
+
+
 def _merged(sizes: Sequence[int], ids: Sequence[Array], shape: Shape) -> tuple[Shape, Rows]:
     """Axes and coordinates on them, merged into one axis or as few as int32 can count."""
     merged, rows = [1], [jnp.zeros(shape, dtypes.int32)]
     for size, own in zip(sizes, ids, strict=True):
-        is_narrow = is_fixed(size) and size < 2**31
-        own = own.astype(dtypes.int32 if is_narrow else dtypes.available(dtypes.int64))
+        own = own.astype(_index_dtype(size))
         if is_fixed(merged[-1], size) and merged[-1] * size < 2**31:
             merged[-1], rows[-1] = merged[-1] * size, rows[-1] * size + own
         else:
@@ -72,10 +75,10 @@ class Address(NamedTuple):
     def is_overwritten(self) -> Array:
         """Whether each position is named again later."""
         sizes, rows = _merged(self.sizes, self.ids, self.valid.shape)
-        if not is_fixed(self.valid.size, *sizes) or self.valid.size**2 <= math.prod(sizes):
+        if is_fixed(self.valid.size, *sizes) and self.valid.size**2 <= math.prod(sizes):
             is_same = [own.reshape(-1, 1) == own.ravel() for own in rows]
             return jnp.triu(jnp.stack(is_same).all(0), 1).any(1).reshape(self.valid.shape)
-        dtype = dtypes.int32 if self.valid.size < 2**31 else dtypes.available(dtypes.int64)
+        dtype = _index_dtype(self.valid.size)
         order = lax.iota(dtype, self.valid.size).reshape(self.valid.shape)
         return _get(_put(jnp.zeros(sizes, dtype), rows, order, "max"), rows) != order
 
