@@ -21,8 +21,9 @@ from jaxops.core.checks import (
 from jaxops.core.definition import Arguments
 from jaxops.core.promotion import result_dtype, widen
 from jaxops.core.staging import concrete
+from jaxops.dtypes import DType
 from jaxops.errors import JaxopsError
-from jaxops.ops.numerics import true_divide
+from jaxops.ops.numerics import extreme, true_divide
 
 
 def float_leaves(tree: Any, argument: str) -> list[Array]:
@@ -87,11 +88,20 @@ def check_finite_and_unscale(
     >>> x.tolist(), bool(overflowed)
     ([2.0, inf], True)
     """
-    divisor, kinds = _as_scale(scale, "scale"), list(map(result_dtype, float_leaves(xs, "xs")))
-    leaves, structure = jax.tree.flatten(xs)
-    wide = [true_divide(widen(x, d), widen(divisor, d)) for x, d in zip(leaves, kinds, strict=True)]
-    rounded = [x.astype(dtype) for x, dtype in zip(wide, kinds, strict=True)]
-    flags = (~jnp.isfinite(x).all() for x in rounded)
+    divisor = _as_scale(scale, "scale")
+
+    def unscaled(x: Array, dtype: DType, rounded: bool) -> Array:
+        quotient = true_divide(widen(x, dtype), widen(divisor, dtype))
+        return quotient.astype(dtype) if rounded else quotient
+
+    def overflows(x: Array) -> Array:
+        # Only the largest element need be tried, and maxima are quicker than a boolean reduction.
+        dtype = result_dtype(x)
+        values = widen(lax.stop_gradient(x), dtype)
+        peak = jnp.maximum(extreme(values, range(x.ndim), largest=True), -values.min())
+        return ~jnp.isfinite(unscaled(peak, dtype, rounded=True))
+
+    flags = (overflows(x) for x in float_leaves(xs, "xs") if x.size)
     found = functools.reduce(jnp.logical_or, flags, jnp.zeros((), bool))
     if axis_name is not None:
         try:
@@ -99,7 +109,7 @@ def check_finite_and_unscale(
         except NameError:
             rule = "name an axis of a shard_map or vmap around the call"
             raise JaxopsError(f"axis_name must {rule}, received {axis_name!r}") from None
-    return structure.unflatten(wide if master_grad else rounded), found
+    return jax.tree.map(lambda x: unscaled(x, result_dtype(x), not master_grad), xs), found
 
 
 class LossScaling(NamedTuple):

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.export import is_symbolic_dim
 from jax.extend.core import Literal, Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -71,7 +72,8 @@ def _tuned(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> Any:
     fails with "Unsupported element type". It cannot fold into a branch that it cannot foresee.
     """
     (a_summed, b_summed), (a_batch, b_batch) = dimension_numbers
-    if a.dtype != dtypes.bfloat16 or max(a.size, b.size) < _LEAST_FOR_KERNEL:
+    is_small = all(not is_symbolic_dim(x.size) and x.size < _LEAST_FOR_KERNEL for x in (a, b))
+    if a.dtype != dtypes.bfloat16 or is_small:
         a, b = a.astype(dtypes.float32), b.astype(dtypes.float32)
         return _native(a, b, dimension_numbers=dimension_numbers, **params)
     a, a_batch, a_summed = _arranged(a, a_batch, a_summed, last=True)

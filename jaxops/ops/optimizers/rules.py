@@ -31,7 +31,7 @@ def sgd(param: Array, grad: Array, slots: Slots, learning_rate: Array) -> Array:
 def momentum(
     param: Array, grad: Array, slots: Slots, learning_rate: Array, momentum: Array, nesterov: bool
 ) -> Array:
-    slots["velocity"] = velocity = momentum * slots["velocity"] + grad
+    velocity = slots.put("velocity", momentum * slots["velocity"] + grad)
     return param - learning_rate * (grad + momentum * velocity if nesterov else velocity)
 
 
@@ -44,10 +44,10 @@ def _adam_direction(
     beta1_pow: Array,
     beta2_pow: Array,
 ) -> Array:
-    slots["moment1"] = first = beta1 * slots["moment1"] + (1 - beta1) * grad
-    slots["moment2"] = second = beta2 * slots["moment2"] + (1 - beta2) * grad * grad
+    first = slots.put("moment1", beta1 * slots["moment1"] + (1 - beta1) * grad)
+    second = slots.put("moment2", beta2 * slots["moment2"] + (1 - beta2) * grad * grad)
     if "moment2_max" in slots:
-        slots["moment2_max"] = second = jnp.maximum(slots["moment2_max"], second)
+        second = slots.put("moment2_max", jnp.maximum(slots["moment2_max"], second))
     correction = jnp.sqrt(1 - beta2_pow)
     return correction / (1 - beta1_pow) * first / (jnp.sqrt(second) + epsilon * correction)
 
@@ -86,7 +86,7 @@ def lamb(
 
 
 def adagrad(param: Array, grad: Array, slots: Slots, learning_rate: Array, epsilon: Array) -> Array:
-    slots["moment"] = total = slots["moment"] + grad * grad
+    total = slots.put("moment", slots["moment"] + grad * grad)
     return param - learning_rate * grad / (jnp.sqrt(total) + epsilon)
 
 
@@ -99,11 +99,11 @@ def rmsprop(
     epsilon: Array,
     momentum: Array,
 ) -> Array:
-    slots["mean_square"] = spread = rho * slots["mean_square"] + (1 - rho) * grad * grad
+    spread = slots.put("mean_square", rho * slots["mean_square"] + (1 - rho) * grad * grad)
     if "mean_grad" in slots:
-        slots["mean_grad"] = mean = rho * slots["mean_grad"] + (1 - rho) * grad
+        mean = slots.put("mean_grad", rho * slots["mean_grad"] + (1 - rho) * grad)
         spread = jnp.maximum(spread - mean * mean, 0)  # a steady gradient rounds it below 0
     # XLA would turn a division by a root into rsqrt, which is several times slower on CPU.
     step = learning_rate * grad * jnp.sqrt(1 / (spread + epsilon))
-    slots["momentum"] = velocity = momentum * slots["momentum"] + step
+    velocity = slots.put("momentum", momentum * slots["momentum"] + step)
     return param - velocity

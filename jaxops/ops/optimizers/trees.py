@@ -14,11 +14,24 @@ from jaxops.errors import ArgumentTypeError, JaxopsError
 from jaxops.ops.amp import as_flag, unless
 from jaxops.ops.optimizers.clipping import require_clip
 
-Slots: TypeAlias = dict[str, Array]
 Rule: TypeAlias = Callable[..., Array]
 """``rule(param, grad, slots, **numbers)`` gives the new parameter, and updates ``slots``."""
 
 MASTER = "master_weight"
+
+
+class Slots(dict[str, Array]):
+    """One parameter's accumulators."""
+
+    skip: Array | None = None
+
+    def put(self, name: str, value: Array) -> Array:
+        """Store a new value, unless the step is skipped, and return what the slot now holds.
+
+        A rule goes on from that, so that XLA can overwrite the old value instead of copying it.
+        """
+        self[name] = value if self.skip is None else jnp.where(self.skip, self[name], value)
+        return self[name]
 
 
 class Step(NamedTuple):
@@ -122,8 +135,7 @@ def update(
             own = {name: columns[name][i] for name in names}
             rates = {name: values[i] for name, values in numbers.items()}
             place = jax.tree_util.keystr(entries[i][0])
-            new = _update_leaf(rule, leaves[i], grad, own, rates, place)
-            leaves[i], own = new if skip is None else unless(skip, (leaves[i], own), new)
+            leaves[i], own = _update_leaf(rule, leaves[i], grad, own, rates, skip, place)
             for name in names:
                 columns[name][i] = own[name]
     new_state = {name: structure.unflatten(column) for name, column in columns.items()}
@@ -135,7 +147,13 @@ def update(
 
 
 def _update_leaf(
-    rule: Rule, param: Array, grad: Array, own: dict[str, Any], numbers: dict[str, Any], place: str
+    rule: Rule,
+    param: Array,
+    grad: Array,
+    own: dict[str, Any],
+    numbers: dict[str, Any],
+    skip: Array | None,
+    place: str,
 ) -> tuple[Array, dict[str, Any]]:
     """The rule runs in float32 at least, and each result is rounded once to its own dtype."""
     require_float(**{f"params{place}": param, f"grads{place}": grad})
@@ -146,9 +164,9 @@ def _update_leaf(
         is_needed = name != MASTER or wide != dtype
         require(x is not None or not is_needed, f"state[{name!r}]{place}", "be an array", None)
         require_shape(x, f"state[{name!r}]{place}", param.shape, "that of its parameter")
-    slots = {name: x.astype(wide) for name, x in own.items() if x is not None}
-    start = slots.get(MASTER, param.astype(wide))
+    slots = Slots({name: x.astype(wide) for name, x in own.items() if x is not None})
+    slots.skip, start = skip, slots.setdefault(MASTER, param.astype(wide))
     scalars = {name: as_scalar(value, name, wide) for name, value in numbers.items()}
-    slots[MASTER] = result = rule(start, grad.astype(wide), slots, **scalars)
+    result = slots.put(MASTER, rule(start, grad.astype(wide), slots, **scalars)).astype(dtype)
     kept = {name: None if x is None else slots[name].astype(x.dtype) for name, x in own.items()}
-    return result.astype(dtype), kept
+    return (result if skip is None else jnp.where(skip, param, result)), kept
