@@ -1,0 +1,51 @@
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import jaxops as jo
+import jaxops.nn.functional as F
+from tests.samples import bf16, f16, f32
+
+FORMS = {
+    "linear": (F.linear, (3, 24, 32), (32, 40)),
+    "transposed": (lambda x, y: jo.matmul(x, y, True, True).T, (32, 40), (24, 32)),
+    "broadcast": (jo.matmul, (2, 1, 24, 32), (3, 32, 16)),
+    "vector": (jo.matmul, (32,), (32, 40)),
+    "einsum": (lambda x, y: jo.einsum("dbs,hdk->kbhs", x, y), (32, 4, 9), (2, 32, 16)),
+    "mapped": (jax.vmap(jo.matmul, (1, 2)), (24, 3, 32), (32, 16, 3)),
+}
+
+
+def with_derivatives(fn):
+    def run(x, y):
+        result, pullback = jax.vjp(fn, x, y)
+        return result, pullback(jnp.sign(result))
+
+    return jax.jit(run)
+
+
+def signs(shapes):
+    """Small sums of these are exact in every float dtype."""
+    rng = np.random.default_rng(0)
+    return [rng.integers(-1, 2, shape).astype(f32) for shape in shapes]
+
+
+@pytest.mark.usefixtures("quick_compiles")
+@pytest.mark.parametrize(("form", "dtype"), [*((form, bf16) for form in FORMS), ("linear", f16)])
+def test_values_and_gradients_are_those_of_float32(form, dtype):
+    fn, *shapes = FORMS[form]
+    run, operands = with_derivatives(fn), signs(shapes)
+    got = run(*(x.astype(dtype) for x in operands))
+    for a, b in zip(*map(jax.tree.leaves, (got, run(*operands))), strict=True):
+        assert_array_equal(a, b.astype(dtype), strict=True)
+
+
+def test_no_product_of_the_backward_pass_reads_float32():
+    fn, *shapes = FORMS["linear"]
+    text = with_derivatives(fn).lower(*(x.astype(bf16) for x in signs(shapes))).as_text()
+    products = re.findall(r"dot_general.*: \((.*)\) ->", text)
+    assert len(products) >= 3 and not any("f32" in operands for operands in products)
