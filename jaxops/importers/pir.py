@@ -84,11 +84,12 @@ def _tensor(name: str, declared: Any) -> Value:
         raise JaxopsError(f"it holds a value of type {kind!r:.60}, which is not supported")
     if len(data) < 2 or not isinstance(data[1], list) or len(data[1]) > MAX_RANK:
         raise _damaged(f"a dtype and at most {MAX_RANK} sizes", data)
-    if any(type(size) is not int or not -1 <= size < 2**63 for size in data[1]):
+    if any(type(size) is not int or size >= 2**63 for size in data[1]):
         raise _damaged("sizes", str(data[1])[:60])
     is_array, element = kind != "0.t_dtensor", _field(data[0], "#", str).partition(".t_")[2]
     if element not in _DTYPES and not is_array:  # an array that stays empty has no dtype
         raise JaxopsError(f"it holds a value of dtype {element!r:.60}, which is not supported")
+    # Paddle does arithmetic on the -1 of an unknown size, so any negative number stands for one.
     shape = tuple(None if size < 0 else size for size in data[1])
     return Value(name, shape, _DTYPES.get(element, "float32"), is_array)
 

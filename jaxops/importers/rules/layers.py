@@ -199,8 +199,8 @@ def cross_entropy(
 
 @rule("margin_cross_entropy")
 def margin_cross_entropy(
-    logits: Input, label: Input, *,
-    return_softmax: bool = False, ring_id: int = 0, rank: int = 0, nranks: int = 1, **margins: float,
+    logits: Input, label: Input, *, return_softmax: bool = False,
+    ring_id: int = 0, rank: int = 0, nranks: int = 1, **margins: float,
 ) -> Call:  # fmt: skip
     require(nranks == 1, "nranks", "be 1", nranks)
     both = call(
@@ -229,7 +229,10 @@ def bce_with_logits(
     x: Input, label: Input, pos_weight: Input, *, normalize: bool = False, ignore_index: int = -100
 ) -> Call:
     require(not normalize, "normalize", "be False", normalize)
-    losses = call("binary_cross_entropy_with_logits", x, label, None, "none", pos_weight)
+    losses = call("binary_cross_entropy_with_logits", x, label, reduction="none")
+    if pos_weight is not None:  # it arrives as the whole factor of -log_sigmoid(x)
+        extra = call("multiply", call("subtract", pos_weight, 1), call("log_sigmoid", x))
+        losses = call("subtract", losses, extra)
     return call("masked_fill", losses, call("equal", label, ignore_index), 0.0)
 
 

@@ -49,9 +49,9 @@ def stack(parts: list[Input], *, axis: int = 0) -> Any:
 
 @rule("concat")
 def concat(parts: list[Input], axis: Input) -> Call:
-    # Paddle skips an empty part, whatever its shape.
-    filled = [part for part in parts if tuple(part.shape) != (0,)]
-    return call("concat", filled or parts, axis)
+    # Paddle skips an empty vector among parts of higher rank.
+    rank = max(part.ndim for part in parts)
+    return call("concat", [x for x in parts if x.ndim == rank or tuple(x.shape) != (0,)], axis)
 
 
 @rule("expand_as")
