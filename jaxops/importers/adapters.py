@@ -44,7 +44,7 @@ def _index(
         require(
             -size <= start < size, f"the index of axis {axis}", f"be in [{-size}, {size})", start
         )
-        index[axis] = slice(start % size, start % size + 1)
+        index[axis] = slice(start, start + 1 or None)
     for axis in moving:
         index[axis] = indexing.ARRAY
     return index, [position.reshape(()) for position in positions]
@@ -68,7 +68,8 @@ def subscript(
 ) -> Array:  # fmt: skip
     """``slice``, without the ``dropped`` axes. The ``moving`` ones are read at ``positions``."""
     index, arrays = _index(x, axes, (starts, ends), dropped, moving, positions)
-    return indexing.getitem(x, index, arrays).reshape(_kept_shape(x, index, dropped))
+    part = jnp.expand_dims(indexing.getitem(x, index, arrays), moving) if moving else x[*index]
+    return part.squeeze(tuple(dropped))
 
 
 @internal_op("paddle")

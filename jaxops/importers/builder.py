@@ -1,7 +1,6 @@
 """Turns a Paddle graph into a Program, one rule at a time."""
 
 import dataclasses
-from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,8 +11,9 @@ from jaxops.core.checks import require
 from jaxops.core.definition import Op
 from jaxops.errors import JaxopsError
 from jaxops.importers.graph import Block, Graph, Node, Value
+from jaxops.importers.pruning import prune
 from jaxops.importers.rules.table import RULES, Call, Input, Packed, call, known, number
-from jaxops.importers.writes import Writes
+from jaxops.importers.writes import make_pure
 from jaxops.static import control_flow
 from jaxops.static.model import Model
 from jaxops.static.program import Program
@@ -21,6 +21,8 @@ from jaxops.static.variable import Variable
 
 _MISREADINGS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
 """What a rule raises when a damaged file gives it a string for a list, or nothing for a tensor."""
+_WITHOUT_RULE = {"if", "while", "assert", "builtin.shadow_output"}
+"""Control flow, and ops that have no result and so are pruned."""
 _STATISTICS = {"batch_norm": (1, 2), "sync_batch_norm": (1, 2), "spectral_norm": (1, 2)}
 """The inputs that gradient descent must leave alone, whatever the file says."""
 
@@ -28,25 +30,23 @@ _STATISTICS = {"batch_norm": (1, 2), "sync_batch_norm": (1, 2), "spectral_norm":
 def build(graph: Graph, source: str) -> Model:
     """The Model for ``graph``. Errors from its ops will name ``source``."""
     nodes = list(_all_nodes(graph.block))
-    unknown = {node.type for node in nodes if _rule_name(node) is None} - {"if", "while"}
+    unknown = {node.type for node in nodes if _rule_name(node) is None} - _WITHOUT_RULE
     if unknown:
         raise JaxopsError(f"it has ops that are not supported: {', '.join(sorted(unknown))}")
+    if odd := [node.type for node in nodes if node.blocks and node.type not in ("if", "while")]:
+        raise JaxopsError(f"op {odd[0]} is damaged: it has blocks")
     statistics = {
         x
         for node in nodes
         for i, x in enumerate(node.inputs)
         if i in _STATISTICS.get(node.type.rstrip("_"), ()) and isinstance(x, Value)
     }
-    builder, values = _Builder(graph.block, source), {}
+    make_pure(graph)
+    prune(graph.block)
+    builder, values = _Builder(source), {}
     inputs = [builder.source(value, value.shape) for value in graph.block.arguments]
-    overwritten = set(builder.writes.within(graph.block))
     for parameter in graph.parameters:
         value, array = parameter.value, parameter.array
-        if value in overwritten:
-            raise JaxopsError(
-                f"it overwrites its parameter {value.name!r}, and a loaded model keeps no state "
-                "between calls: make that an input and an output"
-            )
         variable = builder.source(value, array.shape, persistable=True)
         can_learn = dtypes.is_inexact(array.dtype) and value not in statistics
         variable.trainable, values[variable.name] = parameter.trainable and can_learn, array
@@ -81,31 +81,24 @@ def _as_attribute(x: Input, annotation: Any) -> Any:
 
 
 class _Builder:
-    def __init__(self, whole: Block, source: str) -> None:
-        self.program, self.writes = Program(), Writes(whole)
+    def __init__(self, source: str) -> None:
+        self.program = Program()
         self.block, self.source_name, self.origin = self.program.global_block(), source, source
-        self.held: ChainMap[Value, Input] = ChainMap()
-        """What each root holds now. A branch or a loop has a layer of its own."""
+        self.held: dict[Value, Input] = {}
 
     def source(self, value: Value, shape: Any, persistable: bool = False) -> Variable:
         require(not value.is_array, f"input {value.name!r}", "be a tensor", "a tensor array")
         self.held[value] = self.block.create_var(value.name, shape, value.dtype, persistable)
         return self.held[value]
 
-    def declare(self, like: Any) -> Variable:
-        return self.block.declare(None, like.shape, like.dtype)
-
     def read(self, slot: Any) -> Input:
         if isinstance(slot, list):
             return [self.read(item) for item in slot]
         if not isinstance(slot, Value):
             return slot
-        if (root := self.writes.root(slot)) in self.held:
-            return self.held[root]
+        if slot in self.held:
+            return self.held[slot]
         raise JaxopsError(f"{slot.name} is a side result of an op, which is not computed")
-
-    def write(self, value: Value, x: Input) -> None:
-        self.held[self.writes.root(value)] = x
 
     def variables(self, values: Sequence[Value]) -> list[Variable]:
         """What these hold, as Variables even if they are constants."""
@@ -125,7 +118,7 @@ class _Builder:
                 self.translate(node)
 
     def translate(self, node: Node) -> None:
-        name = _rule_name(node) or ""
+        name = _rule_name(node) or node.type
         first = next((value for value in _flat(node.outputs) if value is not None), None)
         self.origin = f"{self.source_name}, {node.type}" + (f" {first.name}" if first else "")
         # A recurrent op's last input is the state of its dropout, which Paddle does not save.
@@ -146,14 +139,10 @@ class _Builder:
         if not isinstance(x, Call):
             require(x is not None, "its input", "be given", "nothing")
             if slots and slots[0] is not None:
-                self.write(slots[0], x)
+                self.held[slots[0]] = x
             return
         values = _flat([None if i is None or i >= len(slots) else slots[i] for i in x.outputs])
-        variables = [None if value is None else self.declare(value) for value in values]
-        self.emit(x, variables, first)
-        for value, variable in zip(values, variables, strict=True):
-            if value is not None:
-                self.write(value, variable)
+        self.emit(x, self.define(values), first)
 
     def emit(self, made: Call, outputs: Sequence[Variable | None], like: Any) -> None:
         op, arguments = getattr(made.op, "op", None), {}
@@ -181,50 +170,24 @@ class _Builder:
         self.emit(made, [variable], like)
         return variable
 
-    def outer_writes(self, node: Node) -> list[Value]:
-        """What a branch or a loop overwrites outside itself, and so has to give back."""
-        return [root for root in self.writes.within(*node.blocks) if root in self.held]
-
-    def nested(
-        self, block: Block, given: dict[Value, Variable], written: Sequence[Value]
-    ) -> control_flow.Branch:
-        self.held = self.held.new_child(given)
+    def nested(self, block: Block) -> control_flow.Branch:
         with self.block.nested() as ops:
             self.run(block)
-            results = self.variables([*block.results, *written])
-        self.held = self.held.parents
-        return ops, results
+            return ops, self.variables(block.results)
 
-    def outputs(self, values: Sequence[Value]) -> list[Variable]:
-        variables = [self.declare(value) for value in values]
-        for value, variable in zip(values, variables, strict=True):
-            self.write(value, variable)
-        return variables
+    def define(self, values: Sequence[Any]) -> list[Any]:
+        """A new Variable for each Value that is not ``None``."""
+        for value in filter(None, values):
+            self.held[value] = self.block.declare(None, value.shape, value.dtype)
+        return [value and self.held[value] for value in values]
 
     def branch(self, node: Node) -> None:
-        results = _require_flow(node, 1, [(0, len(node.outputs))] * 2)
-        (pred,), written = self.variables(node.inputs), self.outer_writes(node)
-        if_true, if_false = (self.nested(block, {}, written) for block in node.blocks)
-        outputs, origin = self.outputs([*results, *written]), f"{self.source_name}, if"
+        (pred,), (if_true, if_false) = self.variables(node.inputs), map(self.nested, node.blocks)
+        outputs, origin = self.define(node.outputs), f"{self.source_name}, if"
         control_flow.add_cond(self.block, pred, if_true, if_false, outputs, origin)
 
     def loop(self, node: Node) -> None:
-        count = len(node.outputs)
-        results = _require_flow(node, 1 + count, [(count, 1 + count)])
-        (body,), written = node.blocks, self.outer_writes(node)
-        pred, *initial = self.variables([*node.inputs, *written])
-        given = {value: self.declare(value) for value in (*body.arguments, *written)}
-        parameters = list(given.values())
-        inner = self.nested(body, given, written)
-        outputs, origin = self.outputs([*results, *written]), f"{self.source_name}, while"
-        control_flow.add_while(self.block, pred, initial, parameters, inner, outputs, None, origin)
-
-
-def _require_flow(node: Node, inputs: int, blocks: list[tuple[int, int]]) -> list[Value]:
-    """The outputs of a branch or loop with this many inputs, and arguments and results by block."""
-    outputs = [value for value in node.outputs if isinstance(value, Value)]
-    found = [(len(block.arguments), len(block.results)) for block in node.blocks]
-    are_tensors = all(isinstance(value, Value) for value in (*node.inputs, *node.outputs))
-    if not are_tensors or len(node.inputs) != inputs or found != blocks:
-        raise JaxopsError(f"op {node.type} is damaged: its inputs, blocks and outputs disagree")
-    return outputs
+        pred, *initial = self.variables(node.inputs)
+        parameters, body = self.define(node.blocks[0].arguments), self.nested(node.blocks[0])
+        outputs, origin = self.define(node.outputs), f"{self.source_name}, while"
+        control_flow.add_while(self.block, pred, initial, parameters, body, outputs, None, origin)

@@ -199,6 +199,7 @@ class _Reader:
         outputs = [self.define(item, "%", scope) for item in _field(op, "O", list)]
         node = Node(kind, inputs, _attributes(_field(op, "A", list)), outputs, blocks)
         if (same := _regrouped(node)) is not None:
+            block.nodes += [inner for own in blocks for inner in own.nodes]
             if len(same) != len(outputs):
                 raise _damaged(f"{len(same)} outputs of {kind}", len(outputs))
             scope.update(zip((item["%"] for item in op["O"]), same, strict=True))
@@ -209,7 +210,7 @@ class _Reader:
         elif kind == "fetch":
             column = _field(node.attributes, "col", int)
             self.fetches += [(column, value) for value in _tensors(inputs, "outputs")]
-        elif kind != "builtin.shadow_output":  # which only gives a value a name
+        else:
             block.nodes.append(node)
 
     def feed(self, node: Node, flags: dict[str, Any]) -> None:
@@ -222,7 +223,9 @@ class _Reader:
 
 
 def _regrouped(node: Node) -> list[Any] | None:
-    """The outputs of an op that only packs tensors into a list, or takes them out of one."""
+    """The outputs of an op that only packs or unpacks a list of tensors, or wraps other ops."""
+    if node.type == "pylayer" and len(node.blocks) == 1:  # its custom backward pass is not saved
+        return node.blocks[0].results
     if node.type == "builtin.combine":
         return [_tensors(node.inputs, "the items of a list")]
     if node.type not in ("builtin.split", "builtin.slice"):

@@ -25,9 +25,10 @@ def windows_that_differ_from_our_ops(x, weight):
 def indexing(x, index):
     last, middle = x.shape[1] - 1, x.shape[1] // 2
     return [
-        x[0], x[-1, -2], x[:, last], x[:, -middle, 1:4], x[..., None, 2], x[:, middle:], x[:, :-middle],
-        x[:, ::-1], x[:, 3:0:-2], x[:, last::-2], x[:, -2::-1, 1], x[:, :-4:-1], x[:, 9:],
-        x[:, index], x[:, [0, 2], [1, 3]], x[x > 0], x[:, index[0]], x[0, index[0] : index[0] + 2],
+        x[0], x[-1, -2], x[:, last], x[:, -middle, 1:4], x[..., None, 2], x[:, middle:],
+        x[:, :-middle], x[:, ::-1], x[:, 3:0:-2], x[:, last::-2], x[:, -2::-1, 1], x[:, :-4:-1],
+        x[:, 9:], x[:, index], x[:, [0, 2], [1, 3]], x[x > 0], x[:, index[0]],
+        x[0, index[0] : index[0] + 2],
     ]  # fmt: skip
 
 
@@ -65,14 +66,15 @@ def control_flow(x):
 def shapes(x):
     batch, length, width = x.shape
     return [
-        x.reshape([0, -1]), x.reshape([batch * length, width]), x.flatten(), x.reshape([0, 0, 2, 3]),
-        x[:, :1].squeeze(1), x.unsqueeze([0, -1]), x[:1].expand([2, length, -1]), x[:, :1].expand_as(x),
-        x.tile([1, batch, 1]), x.split([1, length - 1], 1), x.split([2, -1], 2), x.unbind(2),
-        x.flip([1, 2]), x.roll(length // 2, 1), x.roll(1), x.moveaxis(0, 2), x.rot90(1, [1, 2]),
-        x.tril(1), x.triu(), x.diagonal(1, 1, 2), paddle.diag_embed(x), x.trace(0, 1, 2),
-        x.numel(), paddle.shape(x), paddle.full([batch, 2], length), paddle.ones([40, 40]),
-        paddle.eye(length), paddle.linspace(0, 1, length), paddle.arange(length, 0, -2),
-        x * length**-0.5, x.repeat_interleave(paddle.to_tensor([1, 0, 2, 1, 1, 3]), 2),
+        x.reshape([0, -1]), x.reshape([batch * length, width]), x.flatten(),
+        x.reshape([0, 0, 2, 3]), x[:, :1].squeeze(1), x.unsqueeze([0, -1]),
+        x[:1].expand([2, length, -1]), x[:, :1].expand_as(x), x.tile([1, batch, 1]),
+        x.split([1, length - 1], 1), x.split([2, -1], 2), x.unbind(2), x.flip([1, 2]),
+        x.roll(length // 2, 1), x.roll(1), x.moveaxis(0, 2), x.rot90(1, [1, 2]), x.tril(1),
+        x.triu(), x.diagonal(1, 1, 2), paddle.diag_embed(x), x.trace(0, 1, 2), x.numel(),
+        paddle.shape(x), paddle.full([batch, 2], length), paddle.ones([40, 40]), paddle.eye(length),
+        paddle.linspace(0, 1, length), paddle.arange(length, 0, -2), x * length**-0.5,
+        x.repeat_interleave(paddle.to_tensor([1, 0, 2, 1, 1, 3]), 2),
         F.pad(x, [1, 2], "replicate", data_format="NCL"), F.pad(x, [0, 1, 1, 0, 2, 2], value=3.0),
         paddle.crop(x, [1, 2, 3], [0, 1, 1]), x.detach(), x.clone(), x.astype("int32"),
         paddle.broadcast_tensors([x, x[:, :1]]), paddle.where(x > 0, x[:, :1], 2.0),
@@ -84,12 +86,13 @@ def arithmetic(x, n):
     return [
         x.exp(), x.expm1(), positive.log(), positive.log1p(), positive.log2(), positive.sqrt(),
         x.sin(), x.atan(), x.asinh(), x.erf(), x.floor(), x.ceil(), x.round(), x.sign(), x.trunc(),
-        positive.lgamma(), positive.digamma(), positive.reciprocal(), positive**x, 2**x, 1 / positive,
-        x % 0.7, x // 0.3, x.maximum(-x), x.fmin(-x), x.clip(-0.5), x.clip(max=x.mean()),
-        x.lerp(positive, 0.3), paddle.atan2(x, positive), x.nan_to_num(), F.sigmoid(x).logit(),
-        paddle.add_n([x, x, x]), paddle.scale(x, 2.0, 1.0, False), x.clone().add_(x).tanh_(),
-        n * 3 - 4, n // 2, (n - 2) % 3, n / 2, n**2, n.clip(1), n.clip(max=2), n & (n + 1), n << n, ~n,
-        (x > 0) ^ (x < 1), x.isclose(positive, atol=1.0), x.isfinite(), n == 2, n + 0.5,
+        positive.lgamma(), positive.digamma(), positive.reciprocal(), positive**x, 2**x,
+        1 / positive, x % 0.7, x // 0.3, x.maximum(-x), x.fmin(-x), x.clip(-0.5),
+        x.clip(max=x.mean()), x.lerp(positive, 0.3), paddle.atan2(x, positive), x.nan_to_num(),
+        F.sigmoid(x).logit(), paddle.add_n([x, x, x]), paddle.scale(x, 2.0, 1.0, False),
+        x.clone().add_(x).tanh_(), n * 3 - 4, n // 2, (n - 2) % 3, n / 2, n**2, n.clip(1),
+        n.clip(max=2), n & (n + 1), n << n, ~n, (x > 0) ^ (x < 1), x.isclose(positive, atol=1.0),
+        x.isfinite(), n == 2, n + 0.5,
     ]  # fmt: skip
 
 
@@ -99,8 +102,8 @@ def reductions(x, n):
         x.logsumexp(1), x.std(1), x.var(-1, unbiased=False), (x > 0).sum(1), (x > 0).any(1),
         (x > -2).all(), n.sum(), n.astype("int32").cumsum(), n.max(), x.argmax(), x.argmin(1, True),
         x.cumsum(1), x.cumprod(2), x.logcumsumexp(1), x.cummax(1), x.sort(1, True), x.argsort(),
-        x.topk(x.shape[1] - 2, 1), x.kthvalue(2), x.median(-1), x.median(1, mode="min"),
-        x.norm(), x.norm(1, -1), linalg.norm(x, "fro", [1, 2]), F.normalize(x), x.nonzero(),
+        x.topk(x.shape[1] - 2, 1), x.kthvalue(2), x.median(-1), x.median(1, mode="min"), x.norm(),
+        x.norm(1, -1), linalg.norm(x, "fro", [1, 2]), F.normalize(x), x.nonzero(),
         n.unique(True, True, True), n.unique_consecutive(), n.bincount(), F.one_hot(n, 5),
         F.sequence_mask(n + 1), paddle.searchsorted(x[0, 0].sort(), x), x.quantile(0.3, 2),
     ]  # fmt: skip
@@ -124,10 +127,11 @@ def algebra(x):
     spectrum = paddle.signal.stft(x.flatten(1), 8, 2)
     return [
         x.bmm(square), paddle.addmm(x[0], x[0], square[0], 0.5, 2.0), x[0].mv(x[0, 0]),
-        paddle.kron(x[0], x[0]), paddle.cross(x[..., :3], x[..., 3:], 2), paddle.cdist(x, x[:, :2] + 1),
-        square.inverse(), linalg.cholesky(square), linalg.det(square), linalg.slogdet(square),
-        linalg.solve(square, x.mT), linalg.eigvalsh(square), linalg.svd(x)[1],
-        linalg.matrix_power(square[0], 2), paddle.fft.fft2(x), paddle.fft.irfft(paddle.fft.rfft(x), 5),
+        paddle.kron(x[0], x[0]), paddle.cross(x[..., :3], x[..., 3:], 2),
+        paddle.cdist(x, x[:, :2] + 1), square.inverse(), linalg.cholesky(square),
+        linalg.det(square), linalg.slogdet(square), linalg.solve(square, x.mT),
+        linalg.eigvalsh(square), linalg.svd(x)[1], linalg.matrix_power(square[0], 2),
+        paddle.fft.fft2(x), paddle.fft.irfft(paddle.fft.rfft(x), 5),
         paddle.fft.ihfft(x, norm="ortho"), spectrum, paddle.signal.overlap_add(x, 2),
     ]  # fmt: skip
 
@@ -140,8 +144,9 @@ def losses(x, n):
         F.cross_entropy(scores, n), F.cross_entropy(scores, n, ignore_index=1, label_smoothing=0.1),
         F.cross_entropy(x, F.softmax(-x), soft_label=True), F.nll_loss(scores, n, reduction="none"),
         F.cross_entropy(F.softmax(scores), n, use_softmax=False), F.mse_loss(x, chances),
-        F.binary_cross_entropy(chances, 1 - chances), F.binary_cross_entropy_with_logits(x, chances),
-        F.kl_div(x, chances), F.smooth_l1_loss(x, chances), F.cosine_similarity(x, chances),
+        F.binary_cross_entropy(chances, 1 - chances),
+        F.binary_cross_entropy_with_logits(x, chances), F.kl_div(x, chances),
+        F.smooth_l1_loss(x, chances), F.cosine_similarity(x, chances),
         F.ctc_loss(x.transpose([1, 0, 2]), labels, lengths, labels.sum(1)),
     ]  # fmt: skip
 
@@ -158,7 +163,7 @@ def detection(x):
         vision.psroi_pool(image.tile([1, 2, 1, 1]), corners, count, 2), boxes, scores,
         vision.prior_box(x, x, [2.0], [4.0], [2.0], flip=True),
         vision.box_coder(corners, [0.1, 0.1, 0.2, 0.2], corners + 1),
-        vision.matrix_nms(boxes, scores.mT, 0.5, 0.3, 20, 5, background_label=-1, return_index=True),
+        vision.matrix_nms(boxes, scores.mT, 0.5, 0.3, 20, 5, False, 2.0, -1, return_index=True),
         vision.deform_conv2d(x, x[:, :2], x[0, :, :4, :1, None], mask=x[:, 2:3]),
         F.grid_sample(x, F.affine_grid(theta, [x.shape[0], 4, 5, 6]), padding_mode="border"),
     ]  # fmt: skip
@@ -219,8 +224,8 @@ def sequence_layers():
 
 def image_layers():
     return [
-        nn.Conv2D(4, 8, (3, 2), (2, 1), [0, 1, 2, 0], groups=4), nn.Conv2D(4, 2, 3, padding="VALID"),
-        nn.Conv2DTranspose(4, 4, 4, 2, 1, groups=4),
+        nn.Conv2D(4, 8, (3, 2), (2, 1), [0, 1, 2, 0], groups=4),
+        nn.Conv2D(4, 2, 3, padding="VALID"), nn.Conv2DTranspose(4, 4, 4, 2, 1, groups=4),
         nn.utils.weight_norm(nn.Conv2D(4, 2, 1)), nn.MaxPool2D(3, 2, 1, return_mask=True),
         nn.MaxPool2D(3, 2, "SAME"), nn.AvgPool2D(3, 2, 1, True, False), nn.LPPool2D(2, 2),
         nn.AvgPool2D(2, divisor_override=3), nn.AdaptiveAvgPool2D((3, 5)), nn.AdaptiveMaxPool2D(3),
@@ -266,8 +271,7 @@ def recurrent_layers():
     return [
         nn.SimpleRNN(6, 3, 2, activation="relu"), nn.SimpleRNN(6, 3, direction="bidirect"),
         nn.GRU(6, 3, time_major=True), nn.LSTM(6, 4, 2, dropout=0.5), nn.LSTM(6, 4, proj_size=2),
-        nn.RNN(nn.LSTMCell(6, 3), True),
-        nn.MultiHeadAttention(6, 2, need_weights=True),
+        nn.RNN(nn.LSTMCell(6, 3), True), nn.MultiHeadAttention(6, 2, need_weights=True),
     ]  # fmt: skip
 
 

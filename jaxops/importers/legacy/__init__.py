@@ -7,9 +7,9 @@ from jaxops.errors import JaxopsError
 from jaxops.importers.graph import Block, Graph, Parameter, Value
 from jaxops.importers.legacy.control_flow import SUPPORTED, Translator
 from jaxops.importers.legacy.description import BlockDescription, parse
-from jaxops.importers.legacy.pruning import prune
 from jaxops.importers.legacy.scope import Scope
 from jaxops.importers.params import is_saved, read_params
+from jaxops.importers.pruning import prune
 
 
 def read_graph(path: Path, params_path: Path) -> Graph:

@@ -47,7 +47,7 @@ def constant(values: Any, dtype: str) -> Any:
         return np.array(values).astype(target)
 
 
-@rule("full")
+@rule("full full_")
 def full(*, shape: Ints, value: Any, dtype: str) -> Any:
     sizes, filler = as_ints(shape, "shape", 0), constant(value, dtype)
     if math.prod(max(size, 1) for size in sizes) <= MAX_FOLDED:
@@ -69,13 +69,8 @@ def full_int_array(*, value: Ints, dtype: str = "int64") -> Any:
 
 
 @rule("assign_value assign_value_")
-def assign_value(_replaced: Input, *, shape: Ints, dtype: str, values: list[Any]) -> Any:
+def assign_value(*, shape: Ints, dtype: str, values: list[Any]) -> Any:
     return constant(values, dtype).reshape(shape)
-
-
-@rule("full_")
-def refill(_replaced: Input, *, shape: Ints, value: Any, dtype: str) -> Any:
-    return full(shape=shape, value=value, dtype=dtype)
 
 
 @rule("full_batch_size_like")
@@ -107,12 +102,6 @@ def move(x: Input, *, dst_place_type: int = 0) -> Input:
 @rule("print")
 def show(x: Input, **_format: Any) -> Input:
     return x
-
-
-@rule("assert")
-def assertion(_condition: Input, _shown: Input, *, summarize: int = 0) -> tuple[()]:
-    """It has no result, and a Program runs only what its results need."""
-    return ()
 
 
 @rule("share_data")
