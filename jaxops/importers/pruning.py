@@ -9,7 +9,8 @@ from typing import Any
 from jaxops.importers.graph import Block, Value
 
 
-def prune(block: Block) -> None:
+def prune(block: Block) -> set[Value]:
+    """Prune in place, and return the Values that are needed."""
     needs: dict[Value, list[Value]] = {}
     _note_needs(block, needs)
     live, pending = set(block.results), list(block.results)
@@ -18,6 +19,7 @@ def prune(block: Block) -> None:
         live |= new
         pending += new
     _keep(block, live)
+    return live
 
 
 def _values(slots: list[Any]) -> list[Value]:

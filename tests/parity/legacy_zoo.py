@@ -1,12 +1,11 @@
 """Exports small models as ``.pdmodel``, with Paddle's outputs: ``legacy_zoo.py FOLDER [NAME ...]``.
 
-It runs under Paddle 2.6, and under Paddle 3 with ``FLAGS_enable_pir_api=0``. Beside each model it
-writes ``NAME.npz``, with inputs ``x{run}_{i}`` and outputs ``y{run}_{i}`` at two sizes, or else
-``NAME.error``, which says why this Paddle cannot export or run it.
+Beside each model it writes ``NAME.npz``, with inputs ``x{run}_{i}`` and outputs ``y{run}_{i}`` at
+several sizes. Paddle 2.6 exports them all, and Paddle 3.3 with ``FLAGS_enable_pir_api=0`` a few.
+``tests/importers/legacy_models.zip`` holds what Paddle 2.6.2 writes when no name is given.
 """
 
 import sys
-import traceback
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ import paddle
 import paddle.nn.functional as F
 from paddle import nn
 from paddle.base.layer_helper import LayerHelper
+from paddle.base.proto.framework_pb2 import ProgramDesc
 from paddle.vision import ops as V
 
 MODELS = {}
@@ -165,9 +165,9 @@ def convolutions(layers, x):
     return [layer(x) for layer in layers]
 
 
-@declarative([-1, 2, 4, 5, 6], layers=lambda: [nn.Conv3D(2, 3, 2), nn.Conv3DTranspose(2, 3, 2, 2)])
+@declarative([-1, 2, 2, 3, 4], layers=lambda: [nn.Conv3D(2, 3, 2), nn.Conv3DTranspose(2, 3, 2, 2)])
 def volumes(conv, transposed, x):
-    resized = F.interpolate(x, [3, 7, 8], mode="trilinear", data_format="NCDHW")
+    resized = F.interpolate(x, [3, 4, 3], mode="trilinear", data_format="NCDHW")
     return conv(x), transposed(x), F.max_pool3d(x, 2), F.adaptive_avg_pool3d(x, 2), resized
 
 
@@ -350,14 +350,66 @@ def fluid(x, channels, w, ids):
     return [*ys, *(raw(name, {"X": x * 9}) for name in ("leaky_relu", "hard_sigmoid", "brelu"))]
 
 
-for _name in ("mobilenet_v3_small", "shufflenet_v2_x0_25", "resnet18", "squeezenet1_1"):
-    _build = getattr(paddle.vision.models, _name)
-    MODELS[_name] = (
-        lambda network, x: network(x),
-        [([-1, 3, 64, 64], "float32", -1, 1)],
-        lambda build=_build: [build(num_classes=7)],
-        False,
-    )
+@declarative(SEQUENCE)
+def strides(x):
+    t = paddle.shape(x)[1]
+    ys = [x[:, t - 2 :: -1], x[-1, ::2], x[1 - t + t - 2, ::-2, 1], x[:, :: t - 2]]
+    ys += [paddle.strided_slice(x, [1], t[None] - 1, t[None] * 0 - 1, t[None] * 0 - 1)]
+    y = x * 1
+    y[:, ::-1] = x * 2
+    return [*ys, y]
+
+
+@declarative([4, 6], static=True)
+def quantised(x):
+    scale, zero = paddle.full([1], 0.8), paddle.zeros([1], "int32")
+    ys = [raw("fake_quantize_dequantize_abs_max", {"X": x}, ["Out", "OutScale"], bit_length=4)]
+    ys += [raw("fake_channel_wise_quantize_dequantize_abs_max", {"X": x}, ["Out", "OutScale"])]
+    moving = "fake_quantize_dequantize_moving_average_abs_max"
+    ys += [raw(moving, {"X": x, "InScale": scale}, ["Out", "OutScale"], is_test=True)]
+    for axis, scales in ((-1, scale), (0, x[:, 0].abs()), (1, x[0].abs() + 0.1)):
+        given = {"Scale": scales, "ZeroPoint": zero}
+        ys += [raw("quantize_linear", {"X": x} | given, ["Y"], quant_axis=axis)]
+        ys += [raw("dequantize_linear", {"X": ys[-1]} | given, ["Y"], quant_axis=axis)]
+    return ys
+
+
+@declarative([4, 4], ([4], "int64", 0, 4), layers=lambda: [nn.Bilinear(4, 4, 2)])
+def rarities(bilinear, x, i):
+    a, z = x @ x.T + paddle.eye(4), paddle.complex(x, x * 2)
+    ys = [bilinear(x, x), paddle.linalg.eigvalsh(a), paddle.linalg.slogdet(a)]
+    ys += [paddle.linalg.cholesky_solve(x, a.cholesky()), paddle.linalg.multi_dot([a, x, a])]
+    ys += [paddle.linalg.triangular_solve(a, x), paddle.linalg.svd(a)[1], paddle.linalg.eigh(a)[0]]
+    ys += [z.angle(), z.conj().as_real(), paddle.fft.fft(z).real(), x.renorm(2.0, 0, 0.5)]
+    ys += [x.histogram(3), i.bincount(), paddle.tril_indices(3, 3), paddle.triu_indices(3, 3)]
+    ys += [*x.cummax(1), x.i0(), (x + 2).polygamma(1), x.diag_embed(), x.dist(a), x.equal_all(a)]
+    ys += [
+        paddle.signal.frame(x, 2, 1),
+        paddle.signal.overlap_add(x, 2),
+    ]
+    ys += [
+        paddle.multiplex([x, a], (i % 2)[:, None].astype("int32")),
+        *paddle.broadcast_tensors([x, x[0]]),
+    ]
+    ys += [x.index_put((i[:1], i[1:2]), a[0, :1]), paddle.logspace(0, 1, 3), x.mode()[0]]
+    ys += [F.temporal_shift(x[..., None, None], 2), i.unique_consecutive(), x.is_empty()]
+    return [*ys, paddle.geometric.segment_sum(x, i.sort()), F.log_loss(x[:, :1].abs(), a[:, :1])]
+
+
+def _classifier():
+    features = [nn.Conv2D(1, 4, 3), nn.BatchNorm2D(4), nn.Hardswish(), nn.MaxPool2D(2)]
+    return [nn.Sequential(*features, nn.Flatten(), nn.Linear(36, 3), nn.Softmax())]
+
+
+@declarative([-1, 1, 8, 8], layers=_classifier)
+def classifier(network, x):
+    return network(x)
+
+
+def _architecture(name):
+    """One of ``paddle.vision.models``."""
+    build = getattr(paddle.vision.models, name)
+    return classifier, [([-1, 3, 64, 64], "float32", -1, 1)], lambda: [build(num_classes=7)], False
 
 
 class Wrapper(nn.Layer):
@@ -370,7 +422,7 @@ class Wrapper(nn.Layer):
 
 
 def export(name, prefix):
-    function, specs, layers, static = MODELS[name]
+    function, specs, layers, static = MODELS.get(name) or _architecture(name)
     rng = np.random.default_rng(0)
     paddle.disable_static()
     paddle.seed(0)
@@ -388,22 +440,33 @@ def export(name, prefix):
         with paddle.static.program_guard(paddle.static.Program()):
             feeds = [paddle.static.data(f"x{i}", s[0], s[1]) for i, s in enumerate(specs)]
             paddle.static.save_inference_model(prefix, feeds, list(function(*feeds)), executor)
-    program, names, fetches = paddle.static.load_inference_model(prefix, executor)
+    program, _, fetches = paddle.static.load_inference_model(prefix, executor)
     arrays = {}
-    for run, sizes in enumerate([(2, 5), (3, 4), (3, 4), (2, 5)]):
+    for run, sizes in enumerate([(2, 5), (3, 4)] * (3 if program.num_blocks > 1 else 1)):
         feed = {}
         for i, (shape, dtype, low, high) in enumerate(specs):
             shape = [sizes[axis > 0] if size < 0 else size for axis, size in enumerate(shape)]
             feed[f"x{i}"] = arrays[f"x{run}_{i}"] = rng.uniform(low, high, shape).astype(dtype)
-        outputs = executor.run(program, {name: feed[name] for name in names}, fetches)
+        if name in ("cells", "lists"):  # Paddle fails to run a saved loop that fills a list
+            with paddle.base.dygraph.guard():
+                outputs = function(*network.parts, *map(paddle.to_tensor, feed.values()))
+                outputs = [y.numpy() for y in outputs]
+        else:
+            outputs = executor.run(program, feed, fetches)
         arrays |= {f"y{run}_{i}": y for i, y in enumerate(outputs)}
     np.savez(prefix + ".npz", **arrays)
 
 
+def drop_call_stacks(path):
+    """They are most of the file, and name the folders that it was made in."""
+    program = ProgramDesc.FromString(path.read_bytes())
+    for op in (op for block in program.blocks for op in block.ops):
+        for attribute in [a for a in op.attrs if a.name == "op_callstack"]:
+            op.attrs.remove(attribute)
+    path.write_bytes(program.SerializeToString())
+
+
 if __name__ == "__main__":
     for name in sys.argv[2:] or MODELS:
-        prefix = Path(sys.argv[1], name)
-        try:
-            export(name, str(prefix))
-        except Exception:
-            prefix.with_suffix(".error").write_text(traceback.format_exc())
+        export(name, str(Path(sys.argv[1], name)))
+        drop_call_stacks(Path(sys.argv[1], name + ".pdmodel"))

@@ -45,7 +45,14 @@ def _translated(blocks: list[BlockDescription]) -> tuple[Block, dict[str, Value]
     if not fetches:
         raise JaxopsError("it has no outputs: export with paddle.jit.save")
     block = Block(feeds, list(scope.nodes), fetches)
-    prune(block)
+    needed = prune(block)
+    if state := [
+        n for n, value in stored.items() if value in needed and scope.peek(n) is not value
+    ]:
+        raise JaxopsError(
+            f"it overwrites its parameter {state[0]!r}, and a loaded model keeps no state between "
+            "calls: make that an input and an output"
+        )
     return block, stored
 
 

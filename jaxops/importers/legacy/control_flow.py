@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from jaxops.errors import JaxopsError
 from jaxops.importers.graph import MAX_NESTING, Block, Node, Value
+from jaxops.importers.legacy import quantisation, retired  # noqa: F401  they add to the table
 from jaxops.importers.legacy.description import BlockDescription, OpDescription
-from jaxops.importers.legacy.rewrites import TRANSLATIONS
 from jaxops.importers.legacy.scope import Call, Scope
+from jaxops.importers.legacy.table import TRANSLATIONS
 
 _BRANCHES = ("conditional_block", "conditional_block_infer")
 _COPIES = ("assign", "memcpy", "memcpy_d2h", "memcpy_h2d", "depend", "print")
@@ -92,8 +93,10 @@ class Translator:
             blocks.append(Block([], list(scope.nodes), results))
         node = Node("if", [condition], {}, [], blocks)
         outer.add(node)
-        for name in names:
+        for name, if_true, if_false in zip(names, *(b.results for b in blocks), strict=True):
             _add_output(node, name, outer)
+            if if_true is if_false:
+                outer.values[name] = if_true
 
     def _select(self, call: Call) -> None:
         """Each branch writes variables of its own, and this op picks from the one that ran.
@@ -142,7 +145,9 @@ class Translator:
                 value.shape, value.dtype = result.shape, result.dtype  # it began as a placeholder
         body = Block(arguments, list(scope.nodes), results)
         outer.add(Node("while", [condition, *first], {}, list(last), [body]))
-        outer.values.update(zip(names, last, strict=True))
+        for name, value, argument, result in zip(names, last, arguments, results[1:], strict=True):
+            if result is not argument:
+                outer.values[name] = value
 
 
 def _add_output(node: Node, name: str, scope: Scope) -> None:

@@ -61,6 +61,8 @@ class OpDescription:
     """The names of the variables in each slot that has any."""
     outputs: dict[str, list[str]]
     attributes: dict[str, Any]
+    major_version: int
+    """Of the Paddle that wrote it, or 0 if the file does not say."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def parse(content: bytes) -> list[BlockDescription]:
             f"it is from Paddle {major}.{rest // 1000}, "
             f"which is newer than the {NEWEST_MAJOR_VERSION}.x that this release reads"
         )
-    return [_block(block) for block in program.blocks]
+    return [_block(block, major) for block in program.blocks]
 
 
 def dtype_name(code: Any) -> str:
@@ -121,11 +123,10 @@ def _text(raw: bytes) -> str:
     return raw.decode(errors="backslashreplace")
 
 
-def _block(block: Any) -> BlockDescription:
+def _block(block: Any, major_version: int) -> BlockDescription:
     tensors = [v for v in block.variables if v.type.kind in (_DENSE_TENSOR, _TENSOR_ARRAY)]
-    return BlockDescription(
-        {_text(v.name): _variable(v) for v in tensors}, list(map(_op, block.ops))
-    )
+    ops = [_op(op, major_version) for op in block.ops]
+    return BlockDescription({_text(v.name): _variable(v) for v in tensors}, ops)
 
 
 def _variable(variable: Any) -> VariableDescription:
@@ -141,7 +142,7 @@ def _variable(variable: Any) -> VariableDescription:
     )
 
 
-def _op(op: Any) -> OpDescription:
+def _op(op: Any, major_version: int) -> OpDescription:
     def slots(given: Any) -> dict[str, list[str]]:
         return {_text(s.name): list(map(_text, s.variables)) for s in given if s.variables}
 
@@ -149,7 +150,9 @@ def _op(op: Any) -> OpDescription:
     attributes = {
         _text(a.name): _attribute(a) for a in op.attributes if not a.name.startswith(b"op_")
     }
-    return OpDescription(_text(op.type), slots(op.inputs), slots(op.outputs), attributes)
+    return OpDescription(
+        _text(op.type), slots(op.inputs), slots(op.outputs), attributes, major_version
+    )
 
 
 def _attribute(message: Any, fields: dict[int, str] = _ATTRIBUTE_FIELDS) -> Any:

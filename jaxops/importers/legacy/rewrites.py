@@ -1,21 +1,12 @@
 """The legacy op types whose PIR form depends on their attributes, or takes several ops."""
 
-from collections.abc import Callable
 from typing import Any
 
 from jaxops.core.checks import require
 from jaxops.importers.graph import Value
 from jaxops.importers.legacy.description import dtype_name
 from jaxops.importers.legacy.scope import Call
-from jaxops.importers.legacy.table import TRANSLATIONS, Translation
-
-
-def translates(*types: str) -> Callable[[Translation], Translation]:
-    def register(translation: Translation) -> Translation:
-        TRANSLATIONS.update(dict.fromkeys(types, translation))
-        return translation
-
-    return register
+from jaxops.importers.legacy.table import TRANSLATIONS, Translation, translates
 
 
 def _ignoring(names: str, *types: str) -> None:
@@ -51,12 +42,12 @@ def _binary(call: Call) -> None:
     if axis != -1 and gap and set(lower.shape) - {1}:
         missing = gap - axis if axis >= 0 else -1 - axis
         require(0 <= missing <= gap, "axis", f"lie between 0 and {gap}", axis)
-        aligned = _with_trailing_axes(call, lower, missing)
+        aligned = with_trailing_axes(call, lower, missing)
         x, y = (aligned, y) if lower is x else (x, aligned)
     call.finish(_BINARY.get(call.op.type, call.op.type), [x, y])
 
 
-def _with_trailing_axes(call: Call, x: Value, count: int) -> Value:
+def with_trailing_axes(call: Call, x: Value, count: int) -> Value:
     if not count:
         return x
     result = call.step("unsqueeze", x, list(range(len(x.shape), len(x.shape) + count)))
@@ -64,7 +55,7 @@ def _with_trailing_axes(call: Call, x: Value, count: int) -> Value:
     return result
 
 
-def _scaled(call: Call, x: Value, scale: Any, bias: float = 0.0) -> Value:
+def scaled(call: Call, x: Value, scale: Any, bias: float = 0.0) -> Value:
     return call.step("scale", x, scale, bias=bias, bias_after_scale=True)
 
 
@@ -121,7 +112,7 @@ def _swish(call: Call) -> None:
     if beta == 1:
         call.finish("swish", [x])
     else:
-        call.finish("multiply", [x, call.step("sigmoid", _scaled(call, x, beta))])
+        call.finish("multiply", [x, call.step("sigmoid", scaled(call, x, beta))])
 
 
 @translates("hard_swish")
@@ -130,8 +121,8 @@ def _hard_swish(call: Call) -> None:
     top, scale = call.attribute("threshold", 6.0), call.attribute("scale", 6.0)
     if (offset, top, scale) == (3, 6, 6):
         return call.finish("hardswish", [x])
-    gate = call.step("hardtanh", _scaled(call, x, 1.0, offset), t_min=0.0, t_max=top)
-    call.finish("multiply", [x, _scaled(call, gate, 1 / scale)])
+    gate = call.step("hardtanh", scaled(call, x, 1.0, offset), t_min=0.0, t_max=top)
+    call.finish("multiply", [x, scaled(call, gate, 1 / scale)])
 
 
 def _filling(call: Call, dtype: str) -> Any:
@@ -164,7 +155,7 @@ def _fill_like_batch(call: Call) -> None:
     call.finish("full_batch_size_like", [call.input("Input")], **options)
 
 
-def _values(call: Call) -> list[Any]:
+def listed_values(call: Call) -> list[Any]:
     """Before Paddle 3 each dtype had an attribute of its own."""
     kinds = ("", "bool_", "fp16_", "fp32_", "fp64_", "int32_", "int64_")
     return max((call.attribute(f"{kind}values", []) for kind in kinds), key=len)
@@ -174,7 +165,7 @@ def _values(call: Call) -> list[Any]:
 def _assign_value(call: Call) -> None:
     dtype = dtype_name(call.attribute("dtype"))
     call.finish(
-        "assign_value", [], shape=call.attribute("shape"), dtype=dtype, values=_values(call)
+        "assign_value", [], shape=call.attribute("shape"), dtype=dtype, values=listed_values(call)
     )
 
 
@@ -185,44 +176,6 @@ def _uniform(call: Call) -> None:
     inputs = [shape, call.attribute("min", -1.0), call.attribute("max", 1.0)]
     dtype = dtype_name(call.attribute("dtype", 5))
     call.finish("uniform", inputs, dtype=dtype, seed=call.attribute("seed", 0))
-
-
-def _bounds(call: Call, *names: str) -> list[Any]:
-    return [call.operand(f"{n.title()}Tensor|{n.title()}TensorList*|{n}", **{n: []}) for n in names]
-
-
-@translates("slice")
-def _slice(call: Call) -> None:
-    x, (starts, ends) = call.input("Input"), _bounds(call, "starts", "ends")
-    axes, dropped = call.attribute("axes"), call.attribute("decrease_axis", [])
-    if not x.is_array:
-        call.finish("slice", [x, starts, ends], axes=axes, decrease_axis=dropped)
-    elif call.scope.fresh(call.target()).is_array:
-        call.finish("slice_array", [x, starts, ends])
-    else:
-        call.finish("slice_array_dense", [x, starts])
-
-
-@translates("strided_slice")
-def _strided_slice(call: Call) -> None:
-    inputs = [call.input("Input"), *_bounds(call, "starts", "ends", "strides")]
-    axes, dropped = call.attribute("axes"), call.attribute("decrease_axis", [])
-    if dropped:
-        call.finish("squeeze", [call.step("strided_slice", *inputs, axes=axes), dropped])
-    else:
-        call.finish("strided_slice", inputs, axes=axes)
-
-
-@translates("set_value")
-def _set_value(call: Call) -> None:
-    call.ignore("dtype")  # it is the input's
-    x, bounds = call.input("Input"), _bounds(call, "starts", "ends", "steps")
-    axes = {name: call.attribute(name, []) for name in ("axes", "decrease_axes", "none_axes")}
-    shape, values = call.attribute("shape", []), _values(call)
-    if call.has("ValueTensor"):
-        call.finish("set_value_with_tensor", [x, call.input("ValueTensor"), *bounds], **axes)
-    else:
-        call.finish("set_value", [x, *bounds], shape=shape, values=values, **axes)
 
 
 @translates("split")
@@ -257,93 +210,3 @@ def _repeat_interleave(call: Call) -> None:
 @translates("write_to_array")
 def _write_to_array(call: Call) -> None:
     call.finish("array_write_", [call.scope.read(call.target()), call.input("X"), call.input("I")])
-
-
-# The rest left Paddle's Python API with version 2.0, and live on in models from before it.
-
-
-def _flattened(call: Call, x: Value, start: int, stop: int) -> Value:
-    """Merge axes ``start`` up to but not including ``stop``, of which there may be none."""
-    require(
-        0 <= start <= stop <= len(x.shape), "the axis", f"lie within {len(x.shape)} axes", start
-    )
-    if stop == start + 1:
-        return x
-    like = Value(x.name, (*x.shape[:start], None, *x.shape[stop:]), x.dtype)
-    if stop == start:
-        return call.step("unsqueeze", x, [start], like=like)
-    return call.step("flatten", x, like=like, start_axis=start, stop_axis=stop - 1)
-
-
-@translates("flatten", "flatten2")
-def _flatten(call: Call) -> None:
-    x, axis = call.input("X"), call.attribute("axis", 1)
-    call.alias(_flattened(call, _flattened(call, x, axis, len(x.shape)), 0, axis))
-
-
-@translates("fc")
-def _fc(call: Call) -> None:
-    inputs, axes = (call.input("Input"), call.input("W")), call.attribute("in_num_col_dims", 1)
-    like = call.scope.fresh(call.target())
-    y = call.step("matmul_with_flatten", *inputs, like=like, x_num_col_dims=axes)
-    if call.has("Bias"):
-        y = call.step("add", y, call.input("Bias"))
-    activation = call.attribute("activation_type", "")
-    require(activation in ("", "relu"), "activation_type", "be empty or 'relu'", activation)
-    call.alias(call.step("relu", y) if activation else y)
-
-
-def _without_last_axis(call: Call, ids: Value) -> Value:
-    return call.step("squeeze", ids, [-1], like=Value(ids.name, ids.shape[:-1], ids.dtype))
-
-
-@translates("lookup_table")
-def _lookup_table(call: Call) -> None:
-    ids = _without_last_axis(call, call.input("Ids"))
-    call.finish("embedding", [ids, call.input("W")], padding_idx=call.attribute("padding_idx", -1))
-
-
-@translates("one_hot")
-def _one_hot(call: Call) -> None:
-    call.ignore("dtype")  # always float32
-    ids = _without_last_axis(call, call.input("X"))
-    call.finish("one_hot", [ids, call.operand("depth_tensor|depth", depth=-1)])
-
-
-@translates("pad2d")
-def _pad2d(call: Call) -> None:
-    x, is_last = call.input("X"), call.attribute("data_format", "NCHW") == "NHWC"
-    given = call.operand("Paddings|paddings", paddings=...)
-    if isinstance(given, Value):
-        given = [call.step("slice", given, [i], [i + 1], axes=[0]) for i in range(4)]
-    top, bottom, left, right = given
-    mode, depth = call.attribute("mode", "constant"), [1 if is_last else 2]
-    padded = call.step(
-        "pad3d",
-        call.step("unsqueeze", x, depth, like=Value(x.name, (None,) * 5, x.dtype)),
-        [left, right, top, bottom, 0, 0],
-        mode="replicate" if mode == "edge" else mode,
-        pad_value=call.attribute("pad_value", 0.0),
-        data_format="NDHWC" if is_last else "NCDHW",
-    )
-    call.finish("squeeze", [padded, depth])
-
-
-@translates(
-    *(f"{kind}_interp" for kind in ("linear", "bilinear", "trilinear", "bicubic", "nearest"))
-)
-def _interpolate(call: Call) -> None:
-    """Here a scale only chooses the size. In the later types it also spaces the samples."""
-    x, layout = call.input("X"), call.attribute("data_layout", "NCHW")
-    size, sizes = call.operand("OutSize?"), call.operand("SizeTensor*?")
-    scale = call.operand("Scale|scale", scale=0.0)
-    if not (size or sizes) and (isinstance(scale, Value) or scale > 0):
-        first = 1 if layout.endswith("C") else 2
-        shape = call.step("shape", x, like=Value(x.name, (None,), "int32"))
-        sizes_now = call.step("slice", shape, [first], [first + len(x.shape) - 2], axes=[0])
-        extent = call.step("cast", sizes_now, dtype="float32")
-        size = call.step("cast", _scaled(call, extent, scale), dtype="int32")
-    defaults = dict(out_d=0, out_h=0, out_w=0, interp_method="bilinear")
-    defaults |= dict(align_corners=True, align_mode=1)
-    options = {name: call.attribute(name, default) for name, default in defaults.items()}
-    call.finish(call.op.type, [x, size, sizes, None], data_format=layout, scale=[], **options)

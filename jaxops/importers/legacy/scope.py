@@ -166,9 +166,9 @@ class Call:
         ):
             self.scope.values[total.name] = self.step("reshape", total, [-1])
 
-    def alias(self, value: Value) -> None:
+    def alias(self, value: Value, slot: str = "Out") -> None:
         """Let the op's output be a Value that exists."""
-        self.scope.values[self.target()] = value
+        self.scope.values[self.target(slot)] = value
 
     def require_all_taken(self) -> None:
         """Every option that Paddle added for fused kernels is off when it is zero or empty."""

@@ -1,5 +1,6 @@
 """The legacy op types that are one PIR op under other names."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,14 @@ from jaxops.importers.legacy.scope import Call
 
 Translation = Callable[[Call], None]
 TRANSLATIONS: dict[str, Translation] = {}
+
+
+def translates(*types: str) -> Callable[[Translation], Translation]:
+    def register(translation: Translation) -> Translation:
+        TRANSLATIONS.update(dict.fromkeys(types, translation))
+        return translation
+
+    return register
 
 
 def row(
@@ -37,7 +46,7 @@ def row(
 
     for entry in types.split():
         names = entry.split(":")
-        TRANSLATIONS[names[0]] = lambda call, type=names[-1]: translate(call, type)  # type: ignore[misc]
+        TRANSLATIONS[names[0]] = functools.partial(translate, type=names[-1])
 
 
 _FLOAT32, _INT64 = 5, 3
@@ -57,6 +66,9 @@ row(
     "X Y",
 )
 row("copysign nextafter", "x y", "out")
+row("bitwise_left_shift bitwise_right_shift", "x y", "out", is_arithmetic=True)
+row("polygamma", "x", "out", n=...)
+row("swiglu", "x y?", "out")
 row("atan2", "X1 X2")
 row("brelu:hardtanh", t_min=0.0, t_max=24.0)
 row("celu elu", alpha=1.0)
@@ -84,6 +96,7 @@ row("where", "Condition X Y")
 
 # Creation and shapes.
 row("shape", "Input")
+row("shape64", "input", "out")
 row("size:numel", "Input")
 row("is_empty share_data squared_l2_norm")
 row("empty", _SHAPE, shape=[], dtype=_FLOAT32)
@@ -98,7 +111,10 @@ row("sequence_mask", "X MaxLenTensor|maxlen", "Y", maxlen=-1, out_dtype=_INT64)
 row("gaussian_random:gaussian", _SHAPE, shape=[], mean=0.0, std=1.0, seed=0, dtype=_FLOAT32)
 row("randint", _SHAPE, shape=[], low=..., high=..., dtype=_INT64)
 row("randperm", "", n=..., dtype=_INT64)
-row("bernoulli")
+row("bernoulli poisson")
+row("fill_any:fill", "X value", value=0.0)
+row("tril_indices", "", "out", rows=0, cols=0, offset=0, dtype=_INT64)
+row("triu_indices", "", "out", row=0, col=0, offset=0, dtype=_INT64)
 row("multinomial", "X num_samples", num_samples=1, replacement=False)
 
 # Rearranging.
@@ -130,6 +146,7 @@ row(
     paddings=..., mode="constant", value=0.0, data_format="NCDHW",
 )  # fmt: skip
 row("diag_v2:diag", offset=0, padding_value=0.0)
+row("fill_diagonal", value=0.0, offset=0, wrap=False)
 row("fill_diagonal_tensor", "X Y", offset=0, dim1=0, dim2=1)
 row("diag_embed", "Input", offset=0, dim1=-2, dim2=-1)
 row("diagonal trace", "Input", offset=0, axis1=0, axis2=1)
@@ -150,6 +167,7 @@ row("index_select", "X Index", "Out", "dim:axis", dim=0)
 row("index_add", "X Index AddValue", axis=0)
 row("index_put", "x indices* value", "out", accumulate=False)
 row("lookup_table_v2:embedding", "Ids W", padding_idx=-1)
+row("masked_fill", "x mask value", "out")
 row("masked_select", "X Mask", "Y")
 row("segment_pool", "X SegmentIds", pooltype="SUM")
 row("shard_index", index_num=..., nshards=..., shard_id=..., ignore_value=-1)
@@ -177,6 +195,8 @@ row("searchsorted", "SortedSequence Values", out_int32=False, right=False)
 _UNIQUE: Any = dict(return_inverse=False, return_counts=False, axis=[], dtype=_INT64)
 row("unique", "X", "Out Indices Index Counts", return_index=False, is_sorted=False, **_UNIQUE)
 row("unique_consecutive", "X", "Out Index Counts", **_UNIQUE)
+row("histogram", "X Weight?", bins=100, min=0, max=0, density=False)
+row("nanmedian", axis=[], keepdim=True, mode="avg")
 row("bincount", "X Weights? minlength", minlength=0)
 row("cumsum", "X axis", axis=-1, flatten=False, exclusive=False, reverse=False)
 row("logcumsumexp", axis=-1, flatten=False, exclusive=False, reverse=False)
@@ -185,6 +205,7 @@ row("cummax cummin", "x", "out indices", axis=-1, dtype=_INT64)
 row("mean:mean_all")
 row("logsumexp", axis=[], keepdim=False, reduce_all=False)
 row("p_norm", porder=2.0, axis=-1, epsilon=1e-12, keepdim=False, asvector=False)
+row("renorm", p=..., axis=..., max_norm=...)
 row("dist", "X Y", p=2.0)
 
 # Products, matrices and signals.
@@ -198,12 +219,15 @@ row(
 )  # fmt: skip
 row("mul:matmul_with_flatten", "X Y", x_num_col_dims=1, y_num_col_dims=1)
 row("bmm dot kron solve", "X Y")
+row("linear_v2", "input weight bias", "out", transpose_weight=False)
 row("mv", "X Vec")
 row("addmm", "Input X Y", "Out", "Alpha:alpha Beta:beta", Alpha=1.0, Beta=1.0)
 row("bilinear_tensor_product:bilinear", "X Y Weight Bias?")
 row("cross", "X Y", "Out", "dim:axis", dim=9)
 row("einsum", "Operands*", equation=...)
 row("multi_dot", "X*")
+row("cholesky_solve", "X Y", upper=False)
+row("eigvalsh", "X", "Eigenvalues", "UPLO:uplo", UPLO="L")
 row("cholesky", upper=False)
 row("determinant:det", "Input")
 row("inverse", "Input", "Output")
@@ -255,6 +279,7 @@ row(
     is_test=False, momentum=0.9, epsilon=1e-5, data_layout="NCHW", use_global_stats=False,
     trainable_statistics=False,
 )  # fmt: skip
+row("rms_norm", "x scale?", "y", normalized_shape=..., epsilon=1e-5)
 row("layer_norm", "X Scale? Bias?", "Y", epsilon=1e-5, begin_norm_axis=1)
 row("instance_norm", "X Scale? Bias?", "Y", epsilon=1e-5)
 row(
@@ -277,6 +302,10 @@ row(
     "rnn", "Input PreState* WeightList* SequenceLength?", "Out - State*",
     dropout_prob=0.0, is_bidirec=False, input_size=10, hidden_size=100, num_layers=1,
     mode="RNN_TANH", seed=0, is_test=False,
+)  # fmt: skip
+row(
+    "flash_attn", "q k v fixed_seed_offset? attn_mask?", "out",
+    dropout=0.0, causal=False, return_softmax=False, is_test=False, rng_name="",
 )  # fmt: skip
 row("affine_grid", "Theta OutputShape|output_shape", "Output", output_shape=[], align_corners=True)
 row(
