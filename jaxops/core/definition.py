@@ -15,6 +15,7 @@ from jax import Array
 
 from jaxops.core import autocast
 from jaxops.core.generator import as_key
+from jaxops.core.meshes import on_any_mesh, whole
 from jaxops.core.staging import concrete
 from jaxops.errors import ArgumentTypeError, JaxopsError
 
@@ -135,13 +136,14 @@ class Kernel:
             return _trace(op, dict(zip(names, operands, strict=True)), attributes)
 
         body.__name__ = body.__qualname__ = f"jaxops.{op.path}"
-        compiled = jax.jit(body)
+        # zeros_like and its kind read no operand, but must run on their operand's devices.
+        compiled = jax.jit(on_any_mesh(body), keep_unused=op.creates or not op.differentiable)
 
         def run_either_way(*operands: Any) -> Any:
             if op.dynamic is not None and op.dynamic(self.arguments(operands)):
                 with jax.ensure_compile_time_eval():  # a NumPy constant stays known under jit
                     arrays = jax.tree.map(
-                        lambda x: x if isinstance(x, Array) else jax.device_put(x), operands
+                        lambda x: whole(x) if isinstance(x, Array) else jax.device_put(x), operands
                     )
                 return body(*arrays)
             return compiled(*operands)
@@ -156,6 +158,7 @@ class Kernel:
         """Faults are found in the same compiled call, so only their flags reach the host."""
 
         @jax.jit
+        @on_any_mesh
         @functools.wraps(body)
         def with_faults(*operands: Any) -> tuple[Any, Faults]:
             result = body(*operands)

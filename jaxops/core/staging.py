@@ -42,10 +42,18 @@ def is_staging() -> bool:
 
 
 def concrete(value: Any) -> np.ndarray | None:
-    """The value on the host, or ``None`` when it is absent or not known yet."""
+    """The value on the host, or ``None`` when it is absent or not known yet.
+
+    Nor is an array known if other processes hold a part of it. Checking only the local part would
+    raise in one process and leave the others waiting.
+    """
     if isinstance(value, jax.core.Tracer):
         value = value.to_concrete_value()
     if value is None or isinstance(value, jax.ShapeDtypeStruct):
+        return None
+    if isinstance(value, jax.Array) and not (
+        value.is_fully_addressable or value.is_fully_replicated
+    ):
         return None
     return np.asarray(value)
 
@@ -56,6 +64,6 @@ def known(value: Any, argument: str, fix: str = "pass size=") -> np.ndarray:
     if values is None:
         raise UnknownValueError(
             f"the result's shape depends on the values of {argument}, which are not known under "
-            f"jit or vmap: {fix}"
+            f"jit or vmap, or when other processes hold some of them: {fix}"
         )
     return values

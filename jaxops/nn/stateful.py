@@ -6,6 +6,7 @@ from jaxops.core import publish
 from jaxops.core.handles import Box
 from jaxops.core.inplace import read_state, write_states
 from jaxops.core.keywords import accepting
+from jaxops.core.meshes import AxisName
 from jaxops.errors import blaming
 from jaxops.ops import lookup, norm
 
@@ -23,11 +24,14 @@ def batch_norm(
     data_format: str = "NCHW",
     use_global_stats: bool | None = None,
     name: str | None = None,
+    *,
+    axis_name: AxisName = None,
 ) -> Any:
     """Batch normalisation that updates the running statistics in place while training.
 
     To be updated they must be Tensors, Variables or ``jax.Ref``s; ``None`` tracks nothing. For
-    immutable arrays use ``jaxops.ops.batch_norm``, which returns the new statistics.
+    immutable arrays use ``jaxops.ops.batch_norm``, which returns the new statistics. Under
+    ``shard_map`` or ``vmap``, ``axis_name`` makes the batch span that axis too.
 
     >>> mean, var = jaxops.to_tensor([0.0]), jaxops.to_tensor([1.0])
     >>> y = F.batch_norm(jaxops.to_tensor([[1.0], [5.0]]), mean, var, training=True, momentum=0.5)
@@ -36,7 +40,7 @@ def batch_norm(
     """
     result = norm.batch_norm(
         x, read_state(running_mean), read_state(running_var), weight, bias,
-        training, momentum, epsilon, data_format, use_global_stats,
+        training, momentum, epsilon, data_format, use_global_stats, axis_name=axis_name,
     )  # fmt: skip
     if norm.uses_batch_statistics(training, use_global_stats):
         with blaming("batch_norm"):

@@ -22,6 +22,7 @@ from jaxops.core.checks import (
 )
 from jaxops.core.definition import Arguments
 from jaxops.core.handles import Handle
+from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import (
     compute,
     elementwise,
@@ -143,7 +144,7 @@ def _integer_power(x: Array, y: Array) -> Array:
 
     ones = jnp.ones(jnp.broadcast_shapes(x.shape, y.shape), x.dtype)
     start = (ones, x, jnp.where(y < 0, y & 1, y))
-    power, _, _ = lax.while_loop(lambda state: state[2].any(), use_bit, start)
+    power, _, _ = lax.while_loop(lambda state: state[2].any(), use_bit, varying_like(start))
     return jnp.where((y < 0) & (jnp.abs(x) != 1), 0, power)
 
 

@@ -59,6 +59,15 @@ def open_uniform(key: Array, shape: Sequence[int], dtype: DType) -> Array:
     return unit_uniform(key, shape, wide) + float(jnp.finfo(wide).eps) / 2
 
 
+def _high_word(x: Array, factor: np.unsignedinteger) -> Array:
+    """The upper word of ``x * factor``. ``lax.mulhi`` does not compile for several devices."""
+    half = 4 * x.dtype.itemsize
+    mask = x.dtype.type((1 << half) - 1)
+    (x1, x0), (f1, f0) = ((v >> half, v & mask) for v in (x, factor))
+    middle = x1 * f0 + (x0 * f0 >> half)
+    return x1 * f1 + (middle >> half) + (x0 * f1 + (middle & mask) >> half)
+
+
 def integers_below(key: Array, shape: Sequence[int], bound: int) -> Array:
     """Unsigned integers in ``[0, bound)``: a fraction of two words, times the bound."""
     word = np.dtype(np.uint32 if bound <= 2**32 else np.uint64)
@@ -66,8 +75,8 @@ def integers_below(key: Array, shape: Sequence[int], bound: int) -> Array:
         return random_bits(key, shape, word) & word.type(bound - 1)
     high, low = (random_bits(part, shape, word) for part in jax.random.split(key))
     factor = word.type(bound)
-    carries = lax.mulhi(low, factor) > ~(high * factor)
-    return lax.mulhi(high, factor) + carries.astype(word)
+    carries = _high_word(low, factor) > ~(high * factor)
+    return _high_word(high, factor) + carries.astype(word)
 
 
 def unit_normal(key: Array, shape: Sequence[int], dtype: DType) -> Array:

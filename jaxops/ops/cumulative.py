@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxops import dtypes
 from jaxops.core import Scalar, op
 from jaxops.core.checks import as_axis, is_fixed, require, require_broadcastable, require_real
+from jaxops.core.meshes import unless_split, varying_like
 from jaxops.core.promotion import inexact_dtype, result_dtype, widen
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.ops.reduction import index_dtype, overflow_check, total_dtype
@@ -57,11 +58,12 @@ def running(combine: _Combine, identity: Any, xs: Any, axis: int, in_order: bool
         return xs
     length = shape[axis]
 
-    def on_cpu(xs: Any) -> Any:
-        if math.prod(shape[axis + 1 :]) >= _ROWS_AT_ONCE and length <= 4 * _CHUNK:
-            steps = jax.tree.map(lambda x: jnp.moveaxis(x, axis, 0), xs)
-            results = _stepwise(combine, identity, steps)
-            return jax.tree.map(lambda x: jnp.moveaxis(x, 0, axis), results)
+    def in_steps(xs: Any) -> Any:
+        steps = jax.tree.map(lambda x: jnp.moveaxis(x, axis, 0), xs)
+        results = _stepwise(combine, identity, steps)
+        return jax.tree.map(lambda x: jnp.moveaxis(x, 0, axis), results)
+
+    def by_rows(xs: Any) -> Any:
         rows = jax.tree.map(lambda x: jnp.moveaxis(x, axis, -1).reshape(-1, length), xs)
         moved = (*shape[:axis], *shape[axis + 1 :], length)
         results = _by_rows(combine, identity, rows, in_order)
@@ -72,7 +74,15 @@ def running(combine: _Combine, identity: Any, xs: Any, axis: int, in_order: bool
             return lax.cumsum(xs, axis)
         return lax.associative_scan(combine, xs, axis=axis)
 
-    return lax.platform_dependent(xs, cpu=on_cpu if is_fixed(*shape) else native, default=native)
+    def on_cpu(xs: Any) -> Any:
+        is_short = length <= 4 * _CHUNK
+        if is_short and math.prod(shape[axis + 1 :]) >= _ROWS_AT_ONCE:
+            return in_steps(xs)
+        return unless_split(xs, alone=by_rows, split=in_steps if in_order or is_short else native)
+
+    return lax.platform_dependent(
+        varying_like(xs), cpu=on_cpu if is_fixed(*shape) else native, default=native
+    )
 
 
 def _along(x: Array, axis: int | None, dtype: DType, argument: str = "axis") -> tuple[Array, int]:

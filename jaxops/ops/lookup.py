@@ -22,6 +22,7 @@ from jaxops.core.checks import (
 from jaxops.core.convert import require_fits
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import in_range, poison, require_in_range
+from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import widen
 from jaxops.core.staging import concrete, known
 from jaxops.dtypes import DTypeLike
@@ -169,7 +170,7 @@ def gather_tree(ids: Array, parents: Array) -> Array:
         return jnp.take_along_axis(step, beams, 1, mode="promise_in_bounds"), beams
 
     last = lax.broadcasted_iota(links.dtype, ids.shape[1:], 1)
-    first, later = lax.scan(follow, last, links, reverse=True)
+    first, later = lax.scan(follow, varying_like(last, links), links, reverse=True)
     beams = jnp.concatenate([first[None], later])
     paths = jnp.take_along_axis(ids, beams, 2, mode="promise_in_bounds")
     return poison(paths, valid.all((0, 2))[:, None])

@@ -19,6 +19,7 @@ from jaxops.core.checks import (
     require_float,
     require_shape,
 )
+from jaxops.core.meshes import AxisName, require_axis_name
 from jaxops.core.promotion import result_dtype, widen
 from jaxops.errors import JaxopsError
 from jaxops.ops.pool.forms import window_sums
@@ -26,28 +27,34 @@ from jaxops.ops.unary import inverse_sqrt
 from jaxops.ops.windows import channel_axis_of, window_along
 
 
-def _mean(x: Array, axes: tuple[int, ...]) -> Array:
-    return x.sum(axes, keepdims=True) / max(math.prod(x.shape[axis] for axis in axes), 1)
+def _mean(x: Array, axes: tuple[int, ...], axis_name: AxisName = None) -> Array:
+    mean = x.sum(axes, keepdims=True) / max(math.prod(x.shape[axis] for axis in axes), 1)
+    return mean if axis_name is None else jax.lax.pmean(mean, axis_name)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _standardise(x: Array, epsilon: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
+def _standardise(
+    x: Array, epsilon: Array, axes: tuple[int, ...], axis_name: AxisName = None
+) -> tuple[Array, Array, Array]:
     """``(x - mean) / sqrt(variance + epsilon)``, the mean and the biased variance."""
-    mean = _mean(x, axes)
+    mean = _mean(x, axes, axis_name)
     centred = x - mean
-    variance = _mean(centred * centred, axes)
+    variance = _mean(centred * centred, axes, axis_name)
     return centred * inverse_sqrt(variance + epsilon), mean, variance
 
 
 @_standardise.defjvp
 def _standardise_jvp(
-    axes: tuple[int, ...], primals: tuple[Array, Array], tangents: tuple[Array, Array]
+    axes: tuple[int, ...],
+    axis_name: AxisName,
+    primals: tuple[Array, Array],
+    tangents: tuple[Array, Array],
 ) -> tuple[tuple[Array, Array, Array], tuple[Array, Array, Array]]:
     """Transposes into the usual backward pass: two reductions and one elementwise step."""
     (x, epsilon), (dx, d_epsilon) = primals, tangents
-    y, mean, variance = _standardise(x, epsilon, axes)
+    y, mean, variance = _standardise(x, epsilon, axes, axis_name)
     inverse = inverse_sqrt(variance + epsilon)
-    d_mean, overlap = _mean(dx, axes), _mean(y * dx, axes)
+    d_mean, overlap = _mean(dx, axes, axis_name), _mean(y * dx, axes, axis_name)
     dy = inverse * (dx - d_mean - y * (overlap + 0.5 * inverse * d_epsilon))
     d_variance = overlap * (2 * jnp.sqrt(variance + epsilon))
     return (y, mean, variance), (dy, d_mean, d_variance)
@@ -254,12 +261,15 @@ def batch_norm(
     epsilon: Scalar = 1e-5,
     data_format: str = "NCHW",
     use_global_stats: bool | None = None,
+    *,
+    axis_name: AxisName = None,
 ) -> BatchNormResult:
     """Batch normalisation as a pure function: it returns the new running statistics.
 
     In training, each channel is standardised by the batch's mean and biased variance, and the
     running statistics become ``momentum * old + (1 - momentum) * batch``. Otherwise the running
     statistics are used and returned as they are. ``use_global_stats`` overrides ``training``.
+    Under ``shard_map`` or ``vmap``, ``axis_name`` makes the batch span that axis too.
 
     Returns ``(y, running_mean, running_var, saved_mean, saved_inv_std)``. The last two are the
     mean and ``1 / sqrt(variance + epsilon)`` that were used.
@@ -285,7 +295,9 @@ def batch_norm(
         return (keep * old + (1 - keep) * batch.ravel()).astype(old.dtype)
 
     if uses_batch_statistics(training, use_global_stats):
-        y, mean, variance = _standardise(wide, eps, tuple(i for i in range(x.ndim) if i != axis))
+        require_axis_name(axis_name)
+        others = tuple(i for i in range(x.ndim) if i != axis)
+        y, mean, variance = _standardise(wide, eps, others, axis_name)
         running_mean, running_var = blend(running_mean, mean), blend(running_var, variance)
     elif running_mean is None or running_var is None:
         raise JaxopsError("running_mean and running_var must be given for inference, received None")

@@ -21,6 +21,7 @@ from jaxops.core.checks import (
 )
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import in_range, poison, require_in_range
+from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.errors import ArgumentTypeError
 from jaxops.ops.dropout import check_rate, drop, drops_anything
@@ -121,6 +122,7 @@ def _sweep(
         return kept, jnp.where(running, new[0], 0)
 
     projected = _affine(x, weights["weight_ih"].T, weights.get("bias_ih"))
+    start = varying_like(start, projected, running, weights)
     return lax.scan(step, start, (projected, running), reverse=reverse)
 
 

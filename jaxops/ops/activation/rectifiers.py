@@ -18,6 +18,7 @@ from jaxops.core.checks import (
     require_real,
     require_shape,
 )
+from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import elementwise, floatwise, widen
 from jaxops.ops.bits import unit_uniform
 from jaxops.ops.numerics import exp_minus_one
@@ -162,7 +163,8 @@ def prelu(x: Array, weight: Array, data_format: str = "NCHW") -> Array:
         axis = channel_axis_of(x, data_format)
         require_shape(weight, "weight", [x.shape[axis]], "one slope for each channel of x")
         shape[axis] = len(weight)
-    return floatwise(lambda x: x * jnp.where(x > 0, 1, weight.astype(x.dtype).reshape(shape)), x)
+    slopes = varying_like(weight, x).reshape(shape)  # devices then add small gradients, not x's
+    return floatwise(lambda x: x * jnp.where(x > 0, 1, slopes.astype(x.dtype)), x)
 
 
 @nn_op(draws=lambda a: a.training)

@@ -51,10 +51,11 @@ def scaled_dot_product_attention(
 
     def mask(scores: Array, tile: Tile) -> Array:
         if attn_mask is not None and attn_mask.dtype == dtypes.bool_:
-            scores = only(tile.of(attn_mask), scores)
+            scores = only(tile.of(*tile.tables), scores)
         elif attn_mask is not None:
-            scores = scores + tile.of(attn_mask).astype(scores.dtype)
+            scores = scores + tile.of(*tile.tables).astype(scores.dtype)
         return only(tile.columns <= tile.rows, scores) if is_causal else scores
 
-    out = attend(q, k, v, mask, scale, dropout_p, dropout_key if training else None).out
+    rng = dropout_key if training else None
+    out = attend(q, k, v, mask, scale, dropout_p, rng, tables=[attn_mask]).out
     return out if query.ndim == 4 else out[0]

@@ -172,17 +172,26 @@ def flashmask_attention(
     window = (-1, -1) if window_size is None else as_window(window_size, 0)
 
     def mask(scores: Array, tile: Tile) -> Array:
+        own_bounds, own_blocks = tile.tables
         if bounds is not None:
-            scores = only(~_hidden_by_columns(tile.of_head(bounds), tile.rows, causal), scores)
+            scores = only(~_hidden_by_columns(own_bounds, tile.rows, causal), scores)
         if block_mask is not None:
-            blocks = tile.of_head(block_mask)[tile.rows[:, 0] // _MASK_BLOCK]
+            blocks = own_blocks[tile.rows[:, 0] // _MASK_BLOCK]
             scores = only(blocks[:, tile.columns // _MASK_BLOCK] != 0, scores)
         lag = tile.rows - tile.columns + (key.shape[1] - query.shape[1])
         return banded(scores, lag, causal, window)
 
     rng, seed_offset = seeded(fixed_seed_offset, dropout_key, training)
     out, _, log_total = attend(
-        query, key, value, mask, softmax_scale, dropout, rng, with_log_total=return_softmax_lse
+        query,
+        key,
+        value,
+        mask,
+        softmax_scale,
+        dropout,
+        rng,
+        tables=[bounds, block_mask],
+        with_log_total=return_softmax_lse,
     )
     extras = [x for x in (log_total, seed_offset if return_seed_offset else None) if x is not None]
     return [out, *extras] if extras else out

@@ -1,7 +1,8 @@
 """The attention kernel. It works through the scores in tiles, so its memory is linear."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -11,6 +12,7 @@ from jax import Array, lax
 from jaxops import dtypes
 from jaxops.core import Scalar
 from jaxops.core.checks import as_scalar, is_fixed, require, require_float, require_shape
+from jaxops.core.meshes import unless_split
 from jaxops.core.promotion import result_dtype
 from jaxops.ops.activation import normalised_exp
 from jaxops.ops.dropout import drop
@@ -26,8 +28,7 @@ class Tile(NamedTuple):
     """The scores of some consecutive queries against every key, in one head of one sample."""
 
     sample: Array
-    head: Array
-    heads: int
+    tables: Sequence[Any]  # this head's part of each of the tables that ``attend`` was given
     first_row: Array | int
     shape: tuple[int, int]
 
@@ -39,14 +40,8 @@ class Tile(NamedTuple):
     def columns(self) -> Array:
         return jnp.arange(self.shape[1])
 
-    def of_head(self, x: Array) -> Array:
-        """This head's part of ``x``, whose second axis may have one entry for a group of heads."""
-        sample = self.sample if len(x) > 1 else 0
-        return x[sample, self.head // (self.heads // x.shape[1]) if x.shape[1] > 1 else 0]
-
     def of(self, x: Array) -> Array:
-        """This tile's part of ``x``, which broadcasts to ``[batch, heads, queries, keys]``."""
-        x = self.of_head(x)
+        """This tile's part of ``x``, which broadcasts to ``[queries, keys]``."""
         if len(x) <= self.shape[0]:
             return x
         return lax.dynamic_slice_in_dim(x, self.first_row, self.shape[0])
@@ -54,6 +49,7 @@ class Tile(NamedTuple):
 
 Mask: TypeAlias = Callable[[Array, Tile], Array]
 """Changes a tile's scaled scores before the softmax."""
+_Head: TypeAlias = Callable[..., Any]
 
 
 class Attended(NamedTuple):
@@ -87,19 +83,37 @@ def _over_rows(tile_at: Callable[[Any, int], Any], queries: int, rows: int) -> A
     return jax.tree.map(joined, tiles)
 
 
-def _over_heads(one_head: Callable[[Any], Any], operands: tuple[Array, ...], scores: int) -> Any:
-    """Apply ``one_head`` to heads of this many scores: on CPU, only a tile's worth at a time."""
-    heads, most = operands[0].shape[0], max(_TILE_SCORES // max(scores, 1), 1)
-    if heads <= most:
-        return jax.vmap(one_head)(operands)
+def _over_heads(one_head: _Head, operands: Any, tables: Any, scores: int) -> Any:
+    """Apply ``one_head`` to ``[batch, heads]`` heads of this many scores.
 
-    def in_blocks(operands: tuple[Array, ...]) -> Any:
-        if most == 1:
-            return lax.map(one_head, operands)
-        block = max(n for n in range(1, most + 1) if heads % n == 0)
-        return lax.map(one_head, operands, batch_size=block)
+    One CPU takes only a tile's worth at a time. Devices that share the batch take all at once.
+    """
+    batch, heads = operands[0].shape
+    count, most = batch * heads, max(_TILE_SCORES // max(scores, 1), 1)
 
-    return lax.platform_dependent(operands, cpu=in_blocks, default=jax.vmap(one_head))
+    def in_turn(operands: Any, tables: Any) -> Any:
+        head = functools.partial(one_head, tables=tables)
+
+        def in_blocks(flat: Any) -> Any:
+            block = max(n for n in range(1, most + 1) if count % n == 0)
+            return lax.map(head, flat, batch_size=None if most == 1 else block)
+
+        flat = jax.tree.map(lambda x: lax.collapse(x, 0, 2), operands)
+        if count <= most:
+            results = jax.vmap(head)(flat)
+        else:
+            results = lax.platform_dependent(flat, cpu=in_blocks, default=jax.vmap(head))
+        return jax.tree.map(lambda x: x.reshape(batch, heads, *x.shape[1:]), results)
+
+    def at_once(operands: Any, tables: Any) -> Any:
+        # Looking a sample up in a sharded table would gather the table, so each gets its own row.
+        rows = jax.tree.map(lambda x: x[:, None] if x.shape[0] != 1 else x, tables)
+        axes = jax.tree.map(lambda x: 0 if x.shape[0] != 1 else None, tables)
+        return jax.vmap(jax.vmap(one_head, (0, None)), (0, axes))(operands, rows)
+
+    if not is_fixed(batch):
+        return at_once(operands, tables)
+    return unless_split(operands, tables, alone=in_turn, split=at_once)
 
 
 def require_heads(query: Array, key: Array, value: Array, grouped: bool = True) -> None:
@@ -124,10 +138,15 @@ def attend(
     dropout: Scalar = 0.0,
     dropout_key: Array | None = None,
     *,
+    tables: Sequence[Array | None] = (),
     with_weights: bool = False,
     with_log_total: bool = False,
 ) -> Attended:
-    """Attention on operands that pass ``require_heads``. A fully masked query gives zeros."""
+    """Attention on operands that pass ``require_heads``. A fully masked query gives zeros.
+
+    ``tables`` are what ``mask`` reads for each head. Their first axis is the batch, or 1, and their
+    second may have one entry for a group of heads.
+    """
     dtype = result_dtype(query, key, value)
     wide = dtypes.accumulator(dtype)
     (batch, queries, heads, size), keys = query.shape, key.shape[1]
@@ -141,11 +160,16 @@ def attend(
         )
     rows = min(queries, max(_TILE_SCORES // max(keys, 1), _LEAST_TILE_ROWS))
 
-    def one_head(operands: tuple[Array, ...]) -> Any:
+    def one_head(operands: tuple[Array, ...], tables: Any) -> Any:
         index, q, k, v = operands
+        sample, head = index // heads, index % heads
+
+        def own_part(x: Array) -> Array:
+            group = head // (heads // x.shape[1]) if x.shape[1] > 1 else 0
+            return x[sample if x.shape[0] != 1 else 0, group]
 
         def tile_at(start: Array | int, rows: int) -> Attended:
-            tile = Tile(index // heads, index % heads, heads, start, (rows, keys))
+            tile = Tile(sample, jax.tree.map(own_part, tables), start, (rows, keys))
             own = q if rows == queries else lax.dynamic_slice_in_dim(q, start, rows)
             scores = mask(wide_matmul(own, k.T, dtype) * gain, tile)
             weights = normalised_exp(scores, (1,), 0.0)
@@ -165,10 +189,9 @@ def attend(
         return jax.checkpoint(lambda: tile_at(0, rows), prevent_cse=False)()
 
     def by_head(x: Array) -> Array:
-        x = jnp.repeat(x.astype(dtype).swapaxes(1, 2), heads // x.shape[2], axis=1)
-        return x.reshape(batch * heads, *x.shape[2:])
+        return jnp.repeat(x.astype(dtype).swapaxes(1, 2), heads // x.shape[2], axis=1)
 
-    operands = (jnp.arange(batch * heads, dtype=dtypes.int32), *map(by_head, (query, key, value)))
-    flat = _over_heads(one_head, operands, queries * keys)
-    result: Attended = jax.tree.map(lambda x: x.reshape(batch, heads, *x.shape[1:]), flat)
+    numbers = jnp.arange(batch * heads, dtype=dtypes.int32).reshape(batch, heads)
+    operands = (numbers, *map(by_head, (query, key, value)))
+    result: Attended = _over_heads(one_head, operands, tuple(tables), queries * keys)
     return result._replace(out=result.out.swapaxes(1, 2))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxops.core.meshes import unless_split
 from jaxops.ops.numerics import stored
 from jaxops.ops.windows import MAX_UNROLLED_TAPS, Window
 
@@ -118,15 +119,21 @@ class Depthwise(Native):
         return x.reshape(*shape[:axis], self.conv.groups, -1, *shape[axis + 1 :]).sum(axis + 1)
 
     def weight(self, x: Array, y: Array) -> Array:
-        # One reduction with a sum for each tap reads the images once and stores no products.
-        products = [tap * y for tap in self.window.taps(self._repeated(x))]
-        sums = lax.reduce(
-            products,
-            [y.dtype.type(0)] * len(products),
-            lambda left, right: list(map(lax.add, left, right)),
-            (0, *self.window.axes),
+        def summed(x: Array, y: Array, axes: tuple[int, ...]) -> Array:
+            # One reduction with a sum for each tap reads the images once and stores no products.
+            products = [tap * y for tap in self.window.taps(self._repeated(x))]
+            zeros = [y.dtype.type(0)] * len(products)
+            sums = lax.reduce(products, zeros, lambda a, b: list(map(lax.add, a, b)), axes)
+            return jnp.stack(sums, axis=-1)
+
+        # Across devices, XLA finishes a reduction of several arrays with an all-gather.
+        sums: Array = unless_split(
+            x,
+            y,
+            alone=lambda x, y: summed(x, y, (0, *self.window.axes)),
+            split=lambda x, y: summed(x, y, self.window.axes).sum(0),
         )
-        return jnp.stack(sums, axis=1).reshape(self.conv.weight_shape)
+        return sums.reshape(self.conv.weight_shape)
 
 
 class GroupByGroup(Native):

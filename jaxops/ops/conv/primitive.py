@@ -15,6 +15,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import widen
 from jaxops.ops.conv.forms import Convolution, Native, for_cpu
 
@@ -27,15 +28,8 @@ def _others(wanted: str) -> list[str]:
 
 
 def _bind(conv: Convolution, wanted: str, **given: Array) -> Array:
-    operands = [given[role] for role in _others(wanted)]
-    # Under shard_map, an operand that is the same on every device must be marked as varying like
-    # the other, so that its gradient is summed over the devices.
-    varying = [jax.typeof(x).manual_axis_type.varying for x in operands]
-    marked = (
-        lax.pcast(x, tuple(other - own), to="varying") if other - own else x
-        for x, own, other in zip(operands, varying, reversed(varying), strict=True)
-    )
-    result: Array = _conv_p.bind(*marked, conv=conv, wanted=wanted)
+    operands = varying_like([given[role] for role in _others(wanted)])
+    result: Array = _conv_p.bind(*operands, conv=conv, wanted=wanted)
     return result
 
 

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxops.core.checks import require, require_choice
 from jaxops.core.definition import Arguments, Faults
 from jaxops.core.indices import poison
+from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.ops.linalg.factorizations import check_pivots, row_order
 from jaxops.ops.linalg.matrices import (
@@ -67,7 +68,7 @@ def solve_matrices(a: Array, b: Array) -> Array:
         transposed = functools.partial(substitute, transpose=True)
         return lax.custom_linear_solve(lambda x: product(a, x), b, substitute, transposed)
 
-    return _over_batches(solve_one, a, b)
+    return _over_batches(solve_one, *varying_like((a, b)))
 
 
 def invert(x: Array) -> Array:

@@ -10,6 +10,7 @@ from jaxops.core import Scalar, nn_op
 from jaxops.core.checks import as_scalar, require, require_integer, require_rank, require_shape
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import in_range, poison, require_in_range
+from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import inexact_dtype
 from jaxops.ops.loss.common import (
     at_least,
@@ -95,7 +96,7 @@ def _pairwise_hinges(x: Array, ids: Array, counts: Array) -> tuple[Array, Array]
         return sums[0] + jnp.where(applies, jnp.maximum(excess, 0), 0).sum(1), sums[1] + slope
 
     start = jnp.zeros(len(x), x.dtype), jnp.zeros_like(x)
-    return lax.fori_loop(0, counts.max(), add_target, start)
+    return lax.fori_loop(0, counts.max(), add_target, varying_like(start, x, ids, counts))
 
 
 @jax.custom_jvp

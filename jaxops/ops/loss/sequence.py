@@ -19,6 +19,7 @@ from jaxops.core.checks import (
 )
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import in_range, poison, require_in_range
+from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import widen
 from jaxops.core.staging import concrete
 from jaxops.ops.loss.common import log_normaliser, reduce_loss, refuse_values
@@ -107,7 +108,9 @@ def _ctc_forward(stay: Array, emit: Array, ids: Array, running: Array) -> Array:
 
     batch, labels = ids.shape
     start = _at_start(batch, labels + 1, emit), jnp.full(ids.shape, -jnp.inf, emit.dtype)
-    (on_blank, on_label), _ = lax.scan(step, start, (stay, emit, running))
+    (on_blank, on_label), _ = lax.scan(
+        step, varying_like(start, emit, running), (stay, emit, running)
+    )
     return _log_add(on_blank, _advanced(on_label))
 
 
@@ -188,7 +191,7 @@ def _rnnt_forward(stay: Array, emit: Array, steps: Array) -> Array:
 
     running = (jnp.arange(diagonals)[:, None] < steps)[..., None]
     moves = _by_diagonal(stay, diagonals), _by_diagonal(emit, diagonals), running
-    return lax.scan(step, _at_start(batch, width, stay), moves)[0]
+    return lax.scan(step, varying_like(_at_start(batch, width, stay), moves), moves)[0]
 
 
 def _check_rnnt(a: Arguments) -> None:

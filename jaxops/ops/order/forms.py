@@ -15,6 +15,7 @@ from jax.interpreters import batching, mlir
 
 from jaxops import dtypes
 from jaxops.core.checks import is_fixed
+from jaxops.core.meshes import unless_split, varying_like
 from jaxops.ops.order.keys import from_keys
 
 _LANES = 32  # rows that a network sorts at once
@@ -75,10 +76,8 @@ def _native_sort(keys: Array) -> Array:
     return lax.sort(keys, is_stable=False)
 
 
-def _cpu_sort(keys: Array) -> Array:
+def _network_sort(keys: Array) -> Array:
     """With the rows as vector lanes, a network sorts many of them at once without a branch."""
-    if not _network_pays(keys):
-        return _native_sort(keys)
     rows = keys.reshape(-1, keys.shape[-1])
     count, length = rows.shape
     width = 1 << _levels(length)
@@ -86,6 +85,12 @@ def _cpu_sort(keys: Array) -> Array:
     blocks = lax.pad(rows, ~np.zeros((), keys.dtype), padding).reshape(-1, _LANES, width)
     blocks = lax.map(lambda block: _sort_columns(block.T).T, blocks)
     return blocks.reshape(-1, width)[:count, :length].reshape(keys.shape)
+
+
+def _cpu_sort(keys: Array) -> Array:
+    if not _network_pays(keys):
+        return _native_sort(keys)
+    return unless_split(keys, alone=_network_sort, split=_native_sort)
 
 
 def sorted_keys(keys: Array) -> Array:
@@ -111,7 +116,7 @@ def _packed_order(keys: Array) -> Array:
 
     if keys.dtype.itemsize <= 4:
         return order_by(keys)
-    return lax.fori_loop(0, 2, refine, positions_like(keys))
+    return lax.fori_loop(0, 2, refine, varying_like(positions_like(keys), keys))
 
 
 def _lower_packed_order(context: Any, keys: Any) -> Any:
@@ -141,9 +146,13 @@ def _top_words(words: Array, k: int) -> Array:
     return lax.top_k(from_keys(words, dtypes.float32), k)[1]
 
 
+def _top_by_sorting(keys: Array, k: int) -> Array:
+    return stable_order(~keys)[..., :k]
+
+
 def _cpu_top(keys: Array, k: int) -> Array:
     if keys.shape[-1] < 16 * k and _network_pays(keys):
-        return stable_order(~keys)[..., :k]
+        return _top_by_sorting(keys, k)
     if keys.dtype.itemsize <= 4:
         return _top_words(keys.astype(np.uint32), k)
     # Narrow down 22 bits at a time. Keys above the k-th so far are in, and those below are out.
@@ -162,9 +171,14 @@ def top_positions(keys: Array, k: int) -> Array:
     """The int32 positions of the ``k`` largest keys, from the largest. The first of ties wins."""
     if not k or not keys.size:
         return positions_like(keys)[..., :k]
-    return lax.platform_dependent(
-        keys, cpu=lambda keys: _cpu_top(keys, k), default=lambda keys: lax.top_k(keys, k)[1]
-    )
+
+    def by_kernel(keys: Array) -> Array:
+        return lax.platform_dependent(
+            keys, cpu=lambda keys: _cpu_top(keys, k), default=lambda keys: lax.top_k(keys, k)[1]
+        )
+
+    # XLA gathers the whole batch for its top_k kernel.
+    return unless_split(keys, alone=by_kernel, split=lambda keys: _top_by_sorting(keys, k))
 
 
 def _bisect(keys: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
@@ -175,7 +189,9 @@ def _bisect(keys: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
         trial = found | (jnp.ones((), keys.dtype) << (bits - 1 - step).astype(keys.dtype))
         return jnp.where((keys < trial[..., None]).sum(-1, np.float32) <= lower, trial, found)
 
-    low = lax.fori_loop(0, bits, settle, jnp.zeros(lower.shape, keys.dtype))
+    low = lax.fori_loop(
+        0, bits, settle, varying_like(jnp.zeros(lower.shape, keys.dtype), keys, lower)
+    )
     is_passed = keys <= low[..., None]
     following = jnp.where(is_passed, ~np.zeros((), keys.dtype), keys).min(-1)
     return low, jnp.where(is_passed.sum(-1, np.float32) > upper, low, following)

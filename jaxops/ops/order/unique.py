@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxops import dtypes
 from jaxops.core import op
 from jaxops.core.checks import as_axis, as_int, require_real
+from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import result_dtype
 from jaxops.core.staging import known
 from jaxops.dtypes import DType, DTypeLike
@@ -25,7 +26,8 @@ def _lexicographic_order(keys: Array) -> Array:
     def refine(order: Array, column: Array) -> tuple[Array, None]:
         return order[stable_order(column[order])], None
 
-    return lax.scan(refine, lax.iota(np.int32, len(keys)), keys.T, reverse=True)[0]
+    start = varying_like(lax.iota(np.int32, len(keys)), keys)
+    return lax.scan(refine, start, keys.T, reverse=True)[0]
 
 
 def _padded_groups(rows: Array, size: int, sorts: bool, dtype: DType) -> tuple[Array, ...]:

@@ -17,6 +17,7 @@ from jaxops.core import Key
 from jaxops.core.checks import require_broadcastable, require_real
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import poison
+from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.ops.bits import open_uniform, unit_normal
 from jaxops.ops.random import random_op, require_values
@@ -39,7 +40,9 @@ def _until_accepted(
         outcomes = lax.optimization_barrier(jnp.where(accepted, proposals, -1))
         return key, jnp.where(wanted, outcomes, draws), wanted & (outcomes < 0)
 
-    return lax.while_loop(lambda state: state[2].any(), retry, (key, draws, wanted))[1]
+    return lax.while_loop(lambda state: state[2].any(), retry, varying_like((key, draws, wanted)))[
+        1
+    ]
 
 
 def _parameter(x: Array) -> tuple[Array, Array]:

@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxops import dtypes
+from jaxops.core.meshes import varying_like
 
 Map: TypeAlias = Callable[..., Array]
 
@@ -25,15 +26,7 @@ def linear_map(forward: Map, backward: Map, x: Array, *fixed: Array) -> Array:
 
     JAX finds the derivatives in ``fixed`` itself. Neither function may close over a traced value.
     """
-    operands = [x, *fixed]
-    # Under shard_map all operands must vary alike, so that a shared one gets a summed gradient.
-    varying = [jax.typeof(operand).manual_axis_type.varying for operand in operands]
-    missing = [tuple(frozenset().union(*varying) - own) for own in varying]
-    marked = (
-        lax.pcast(operand, axes, to="varying") if axes else operand
-        for operand, axes in zip(operands, missing, strict=True)
-    )
-    result: Array = _linear_p.bind(*marked, forward=forward, backward=backward)
+    result: Array = _linear_p.bind(*varying_like([x, *fixed]), forward=forward, backward=backward)
     return result
 
 

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxops import dtypes
 from jaxops.core import Scalar, op
 from jaxops.core.checks import as_int, as_ints, as_scalar, require, require_real, require_shape
+from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.core.staging import known
 from jaxops.ops.nonzero import lacks_size
@@ -54,7 +55,9 @@ def suppress(
     box = first(is_candidate)
     kept, worst = jnp.full_like(box, n, shape=limit), jnp.full_like(corners[0], -np.inf)
     start = (kept, jnp.zeros_like(box), box, worst, threshold)
-    kept, count, *_ = lax.while_loop(lambda s: (s[2] < n) & (s[1] < limit), keep, start)
+    kept, count, *_ = lax.while_loop(
+        lambda s: (s[2] < n) & (s[1] < limit), keep, varying_like(start)
+    )
     return kept, count
 
 

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxops.core.meshes import varying_like
 from jaxops.ops.vision.linear import linear_map
 from jaxops.ops.vision.ragged import locate
 from jaxops.ops.vision.sampler import NO_ROW, Tap, pixels, read, write
@@ -47,7 +48,7 @@ class Sweep:
                 return visit(total, box, self.taps(*jnp.divmod(step, own[:, 1]), *theirs))
 
             chunks = -(-steps.sum(dtype=np.int32) // chunk)
-            return lax.fori_loop(np.int32(0), chunks, advance, start)
+            return lax.fori_loop(np.int32(0), chunks, advance, varying_like(start, counts, others))
 
         step_size, most = math.prod(self.bins) * start.shape[-1], max(64, 4 * len(counts))
         cpu, default = (min(-(-n // step_size), most) for n in (_CPU_CHUNK, _DEFAULT_CHUNK))
