@@ -30,6 +30,7 @@ def shared(*shape):
 class Case(NamedTuple):
     fn: Callable
     inputs: tuple[Input, ...]
+    tolerance: float = 1e-5
 
 
 CASES = {}
@@ -104,6 +105,18 @@ case("rms_norm", lambda x, w: F.rms_norm(x, [16], w), batch(5, 16), shared(16))
 case("linear", F.linear, batch(5, 16), shared(16, 12), shared(12))
 case("matmul", lambda x, y: jaxops.matmul(x, y, transpose_y=True), batch(5, 6), batch(7, 6))
 case("embedding", lambda x, w: F.embedding(x, w, 0), batch(5, below=11), shared(11, 6))
+
+
+def half_case(name, op, *inputs):
+    def fn(*xs):
+        return op(*(x.astype("bfloat16") for x in xs)).astype("float32")
+
+    CASES[f"{name}_bfloat16"] = Case(fn, inputs, 2**-7)  # a sum may round the other way
+
+
+half_case("linear", F.linear, batch(20, 32), shared(32, 40))
+half_case("conv2d", F.conv2d, batch(4, 9, 9), shared(6, 4, 3, 3))
+half_case("attention", lambda q: F.scaled_dot_product_attention(q, q, q), batch(150, 2, 8))
 
 attention = F.scaled_dot_product_attention
 for size, length in {"small": 6, "blocks": 150, "tiles": 520}.items():

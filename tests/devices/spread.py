@@ -54,11 +54,11 @@ def assert_batch_stays_put(compiled, largest_shared):
                 assert math.prod(map(int, shape.split(","))) <= largest_shared, line
 
 
-def assert_same(got, want):
+def assert_same(got, want, tolerance=1e-5):
     """Equal but for the order of sums, whose rounding grows with the largest value."""
     assert jax.tree.structure(got) == jax.tree.structure(want)
     for x, y in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
         x, y = np.asarray(x), np.asarray(y)
         assert np.isfinite(y).all()
-        atol = 1e-5 * np.abs(y).max() if y.dtype.kind == "f" else 0
+        atol = tolerance * np.abs(y).max() if y.dtype.kind == "f" else 0
         np.testing.assert_allclose(x, y, rtol=0, atol=atol, strict=True)

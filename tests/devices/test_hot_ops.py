@@ -82,7 +82,7 @@ def check(name, way):
         xs = [put(x, mesh, *spec) for x, spec in zip(xs, specs, strict=True)]
     compiled = step.lower(*xs).compile()
     got = compiled(*xs)
-    assert_same(got, want)
+    assert_same(got, want, case.tolerance)
     sizes = [x.size for x, spec in zip(xs, specs, strict=True) if not spec]
     sizes += [y.size for y in jax.tree.leaves(got[1]) if y.is_fully_replicated]
     assert_batch_stays_put(compiled, max(sizes, default=1))
