@@ -19,7 +19,7 @@ from tests.importers.legacy_support import (
 pytest.importorskip("google.protobuf")
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 SLOW = {"algebra", "losses", "rarities", "reductions", "regions", "unary", "volumes"}
-CONTROL_FLOW = {"branches", "early_exits", "loops", "overwriting"}
+CONTROL_FLOW = {"branches", "decoder", "early_exits", "late_variables", "loops", "overwriting"}
 
 
 @pytest.mark.parametrize("name", sorted(set(exported()) - SLOW))

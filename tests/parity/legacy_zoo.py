@@ -262,6 +262,36 @@ def lists(linear, x):
     return paddle.stack(steps, 1), paddle.concat(steps, 0), steps[1]
 
 
+@declarative(SEQUENCE)
+def late_variables(x):
+    """Variables that first get a value inside a branch or a loop."""
+    for t in range(paddle.shape(x)[1]):
+        last = x[:, t] * 2
+    count = paddle.zeros([], "int32")
+    while x.abs().max() > 0.2:
+        halved = x / 2
+        x, count = halved, count + 1
+    if x.mean() > 0:
+        extra = x + 1
+    if x.mean() > 0:
+        x = x * extra
+    return last, halved, count, x
+
+
+@declarative(MATRIX, layers=lambda: [nn.Embedding(6, 6), nn.GRUCell(6, 6)])
+def decoder(embed, cell, state):
+    """Greedy decoding into a buffer, as PaddleOCR's attention heads do."""
+    batch = paddle.shape(state)[0]
+    scores, token = paddle.zeros([batch, 5, 6]), paddle.zeros([batch], "int64")
+    for i in range(paddle.to_tensor(5)):
+        output, state = cell(embed(token), state)
+        token = output.argmax(1)
+        scores[:, i, :] = output
+        if (token == 1).all():
+            break
+    return scores, token
+
+
 @declarative(MATRIX, static=True)
 def overwriting(x):
     total, i = x * 1, paddle.zeros([1], "int64")

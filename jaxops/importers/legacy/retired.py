@@ -51,7 +51,6 @@ def _lookup_table(call: Call) -> None:
 
 @translates("one_hot")
 def _one_hot(call: Call) -> None:
-    call.ignore("dtype")  # always float32
     ids = _without_last_axis(call, call.input("X"))
     call.finish("one_hot", [ids, call.operand("depth_tensor|depth", depth=-1)])
 

@@ -22,8 +22,6 @@ def _ignoring(names: str, *types: str) -> None:
 
 _ignoring("data_format", "softmax", "transpose", "transpose2")
 _ignoring("overwrite", "gather")  # it concerns Paddle's gradient
-_ignoring("unpooling_type", "unpool")  # always "max"
-_ignoring("dtype", "one_hot_v2")  # always float32
 
 _BINARY = {
     "elementwise_add": "add", "elementwise_sub": "subtract", "elementwise_mul": "multiply",

@@ -15,20 +15,22 @@ from jaxops.importers.legacy.description import (
     VariableDescription,
     dtype_name,
 )
+from jaxops.importers.params import MAX_RANK
 from jaxops.static.op_types import HINTS
 
 # Attributes that choose a kernel, a device or a way to train, or that only int8 kernels read.
 _HINTS = HINTS | {
-    "epmap", "entry", "entry_config", "exhaustive_search", "fix_seed", "force_cpu", "grad_inplace",
+    "epmap", "entry", "entry_config", "exhaustive_search", "force_cpu", "grad_inplace",
     "height_sections", "im2col_step", "in_dtype", "infer_flags", "inplace", "is_distributed",
-    "is_sparse", "is_test", "name", "place_type", "remote_prefetch", "seed", "skip_quant",
+    "is_sparse", "is_test", "name", "place_type", "remote_prefetch", "skip_quant",
     "skip_eager_deletion_vars", "slot", "struct_name", "table_class", "table_names", "trainer_id",
     "use_addto", "use_gpudnn", "use_quantizer", "with_quant_attr", "workspace_size_MB",
     "force_fp32_output", "fuse_brelu_threshold", "x_data_format", "y_data_format", "Scale_in",
     "Scale_in_eltwise", "Scale_out", "Scale_weights", "Scale_x", "Scale_y", "scale_out", "scale_x",
     "scale_y", "quantization_type", "activation_bits", "weight_bits", "bit_length",
 }  # fmt: skip
-_NEUTRAL = {"head_number": 1}
+_NEUTRAL = {"head_number": 1, "dtype": 5, "unpooling_type": "max"}
+"""Attributes that some op types accept at only this value."""
 _CALIBRATION = re.compile(r"(out|\w+\d)_threshold")  # ranges that a quantiser noted
 # Before Paddle 2.5 these gave shape [1] where they now give [], and the ops after them rely on it.
 _MAY_GIVE_SCALARS = {
@@ -58,6 +60,8 @@ class Scope:
         if name not in self.declared:
             raise JaxopsError(f"there is no tensor called {name!r}")
         variable = self.declared[name]
+        if len(variable.shape) > MAX_RANK:
+            raise JaxopsError(f"{name!r} has more than {MAX_RANK} axes")
         return Value(name, variable.shape, dtype_name(variable.dtype_code), variable.is_array)
 
     def read(self, name: str, *, may_be_unset: bool = False) -> Value:

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from jaxops.core.checks import require
 from jaxops.importers.graph import Value
 from jaxops.importers.legacy.rewrites import listed_values
 from jaxops.importers.legacy.scope import Call
 from jaxops.importers.legacy.table import translates
+from jaxops.importers.params import MAX_RANK
 
 _PAST_THE_START = -(2**31)
 
@@ -38,6 +40,7 @@ def _end(call: Call, end: Any, step: Any) -> Any:
 
 def _strided_bounds(call: Call, steps_name: str) -> list[list[Any]]:
     count = len(call.attribute("axes"))
+    require(count <= MAX_RANK, "axes", f"number at most {MAX_RANK}", count)
     starts, ends, steps = (
         items(call, b, count) for b in _bounds(call, "starts", "ends", steps_name)
     )
