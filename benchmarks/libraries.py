@@ -31,42 +31,90 @@ def _on_jax(**functions):
         with_gradients=lambda loss: jax.jit(with_gradients(loss)),
         sgd_step=sgd_step,
         reshape=lambda x, shape: x.reshape(shape),
+        sum=lambda x, axes: x.sum(axes),
         mean=lambda x, axes: x.mean(axes),
         **functions,
     )
 
 
+def _updating(update, params, state, grads):
+    """A call that takes one step, with the old state donated."""
+    import jax
+
+    step, held = jax.jit(update, donate_argnums=(0, 1)), [params, state]
+
+    def run():
+        held[:] = step(*held, grads)
+        return held[0]
+
+    return run
+
+
 def _paddle_names(library):
     """jaxops and Paddle share these."""
     f = library.nn.functional
+    same = ["exp", "rsqrt", "add_n", "argmax", "cumsum", "tanh", "var", "amax", "sort"]
+    in_f = [
+        "relu",
+        "gelu",
+        "silu",
+        "sigmoid",
+        "hardswish",
+        "softmax",
+        "log_softmax",
+        "linear",
+        "embedding",
+    ]
     return dict(
-        exp=library.exp,
-        rsqrt=library.rsqrt,
-        add_n=library.add_n,
-        matmul=library.matmul,
-        argmax=library.argmax,
-        cumsum=library.cumsum,
-        relu=f.relu,
-        gelu=f.gelu,
-        softmax=f.softmax,
-        linear=f.linear,
-        embedding=f.embedding,
-        cross_entropy=f.cross_entropy,
+        **{name: getattr(library, name) for name in same},
+        **{name: getattr(f, name) for name in (*in_f, "cross_entropy", "mse_loss")},
+        topk=lambda x, k: library.topk(x, k)[0],
+        bce_with_logits=f.binary_cross_entropy_with_logits,
         attention=f.scaled_dot_product_attention,
-        conv2d=lambda x, w, stride, pad, groups: f.conv2d(x, w, None, stride, pad, 1, groups),
-        max_pool=f.max_pool2d,
-        avg_pool=f.avg_pool2d,
+        conv2d=lambda x, w, stride, pad, groups, layout="NCHW": f.conv2d(
+            x, w, None, stride, pad, 1, groups, layout
+        ),
+        conv2d_transpose=lambda x, w, stride, pad, layout: f.conv2d_transpose(
+            x, w, None, stride, pad, data_format=layout
+        ),
+        max_pool=lambda x, size, stride, layout: f.max_pool2d(x, size, stride, data_format=layout),
+        avg_pool=lambda x, size, stride, layout: f.avg_pool2d(x, size, stride, data_format=layout),
+        resize=lambda x, factor, mode, layout: f.interpolate(
+            x, scale_factor=factor, mode=mode, data_format=layout
+        ),
         layer_norm=lambda x, w, b: f.layer_norm(x, x.shape[-1], w, b),
+        group_norm=lambda x, groups, w, b, layout: f.group_norm(
+            x, groups, weight=w, bias=b, data_format=layout
+        ),
     )
 
 
 def load_jaxops():
+    import jax
+
     import jaxops
 
-    def batch_norm(x, w, b):
-        return jaxops.nn.functional.batch_norm(x, None, None, w, b, training=True)
+    f, key, one = jaxops.nn.functional, jax.random.key(0), jax.numpy.ones(())
 
-    library = _on_jax(batch_norm=batch_norm, **_paddle_names(jaxops))
+    def batch_norm(x, w, b, layout="NCHW"):
+        return f.batch_norm(x, None, None, w, b, training=True, data_format=layout)
+
+    def optimizer(name, params, grads):
+        update = getattr(jaxops.optimizer, name)
+        state = jaxops.optimizer.init(update, params)
+        return _updating(lambda p, s, g: tuple(update(p, g, s, 0.001)), params, state, grads)
+
+    library = _on_jax(
+        batch_norm=batch_norm,
+        optimizer=optimizer,
+        transpose=lambda x: jaxops.transpose(x, [1, 0]),
+        unscale=lambda xs: jaxops.amp.check_finite_and_unscale(xs, one),
+        dropout=lambda x: f.dropout(x, 0.1, key=key),
+        randn=jaxops.randn,
+        rand=jaxops.rand,
+        **_paddle_names(jaxops),
+    )
+    library.sum, library.mean = jaxops.sum, jaxops.mean
     library.compiled = lambda fn: fn  # a single op is called as users call it
     return library
 
@@ -75,45 +123,97 @@ def load_jax():
     """What a JAX user would write."""
     import jax
     import jax.numpy as jnp
+    import optax
     from jax import lax
 
     def standardise(x, axes):
         return (x - x.mean(axes, keepdims=True)) * lax.rsqrt(x.var(axes, keepdims=True) + 1e-5)
 
-    def pool(x, size, stride, identity, combine):
-        shape, steps = (1, 1, size, size), (1, 1, stride, stride)
+    def by_channel(x, layout):
+        return x if layout == "NHWC" else x[:, None, None]
+
+    def batch_norm(x, w, b, layout="NCHW"):
+        y = standardise(x, tuple(map(layout.index, "NHW")))
+        return y * by_channel(w, layout) + by_channel(b, layout)
+
+    def group_norm(x, groups, w, b, layout):
+        if layout == "NCHW":
+            y = standardise(x.reshape(len(x), groups, -1), 2)
+        else:
+            y = standardise(x.reshape(len(x), -1, groups, x.shape[-1] // groups), (1, 3))
+        return y.reshape(x.shape) * by_channel(w, layout) + by_channel(b, layout)
+
+    def pool(identity, combine, x, size, stride, layout):
+        shape, steps = ([n if axis in "HW" else 1 for axis in layout] for n in (size, stride))
         return lax.reduce_window(x, identity, combine, shape, steps, "VALID")
 
-    def conv2d(x, w, stride, pad, groups):
+    def conv2d(x, w, stride, pad, groups, layout="NCHW"):
         return lax.conv_general_dilated(
-            x, w, (stride,) * 2, [(pad, pad)] * 2, feature_group_count=groups
+            x, w, (stride,) * 2, [(pad, pad)] * 2, None, None, (layout, "OIHW", layout), groups
         )
 
+    def conv2d_transpose(x, w, stride, pad, layout):
+        padding, numbers = [(w.shape[2] - 1 - pad,) * 2] * 2, (layout, "OIHW", layout)
+        return lax.conv_transpose(x, w, (stride,) * 2, padding, None, numbers, True)
+
+    def resize(x, factor, mode, layout):
+        sizes = zip(x.shape, layout, strict=True)
+        return jax.image.resize(x, [int(n * factor) if a in "HW" else n for n, a in sizes], mode)
+
+    def unscale(xs):
+        outs = [x / lax.optimization_barrier(1.0) for x in xs]
+        return outs, jnp.array([jnp.isfinite(x).all() for x in outs]).all()
+
+    def optimizer(name, params, grads):
+        rule = (
+            optax.sgd(0.001, 0.9) if name == "momentum" else optax.adamw(0.001, weight_decay=0.01)
+        )
+
+        def update(params, state, grads):
+            changes, state = rule.update(grads, state, params)
+            return optax.apply_updates(params, changes), state
+
+        return _updating(update, params, rule.init(params), grads)
+
+    key = jax.random.key(0)
     return _on_jax(
-        exp=jnp.exp,
+        **{
+            name: getattr(jnp, name)
+            for name in ["exp", "tanh", "argmax", "cumsum", "amax", "sort", "transpose"]
+        },
+        **{
+            name: getattr(jax.nn, name)
+            for name in ["relu", "silu", "sigmoid", "softmax", "log_softmax"]
+        },
+        hardswish=jax.nn.hard_swish,
         rsqrt=lax.rsqrt,
         add_n=sum,
-        matmul=jnp.matmul,
-        argmax=jnp.argmax,
-        cumsum=jnp.cumsum,
-        relu=jax.nn.relu,
+        var=lambda x, axis: x.var(axis, ddof=1),
+        topk=lambda x, k: lax.top_k(x, k)[0],
         gelu=lambda x: jax.nn.gelu(x, approximate=False),
-        softmax=jax.nn.softmax,
         linear=lambda x, w, b: x @ w + b,
         embedding=lambda ids, table: table[ids],
-        cross_entropy=lambda x, y: (
-            -jnp.take_along_axis(jax.nn.log_softmax(x), y[:, None], 1).mean()
-        ),
+        cross_entropy=lambda x, y: optax.softmax_cross_entropy_with_integer_labels(x, y).mean(),
+        mse_loss=lambda x, y: jnp.square(x - y).mean(),
+        bce_with_logits=lambda x, y: optax.sigmoid_binary_cross_entropy(x, y).mean(),
+        dropout=lambda x: jnp.where(jax.random.bernoulli(key, 0.9, x.shape), x / 0.9, 0),
+        randn=lambda shape: jax.random.normal(key, shape),
+        rand=lambda shape: jax.random.uniform(key, shape),
         attention=jax.nn.dot_product_attention,
-        conv2d=conv2d,
-        max_pool=lambda x, size, stride: pool(x, size, stride, -np.inf, lax.max),
-        avg_pool=lambda x, size, stride: pool(x, size, stride, 0.0, lax.add) / size**2,
+        max_pool=functools.partial(pool, -np.inf, lax.max),
+        avg_pool=lambda x, size, *rest: pool(0.0, lax.add, x, size, *rest) / size**2,
         layer_norm=lambda x, w, b: standardise(x, -1) * w + b,
-        batch_norm=lambda x, w, b: standardise(x, (0, 2, 3)) * w[:, None, None] + b[:, None, None],
+        conv2d=conv2d,
+        conv2d_transpose=conv2d_transpose,
+        resize=resize,
+        batch_norm=batch_norm,
+        group_norm=group_norm,
+        unscale=unscale,
+        optimizer=optimizer,
     )
 
 
-def _on_tape(grad, no_grad, compile_loss=lambda loss: loss, **functions):
+def _on_tape(grad, no_grad, subtract, compile_loss=lambda loss: loss, **functions):
     def with_gradients(loss):
         loss = compile_loss(loss)
 
@@ -129,8 +229,7 @@ def _on_tape(grad, no_grad, compile_loss=lambda loss: loss, **functions):
         def step(params, *batch):
             value, grads = differentiate(params, *batch)
             with no_grad():
-                for p, g in zip(params, grads, strict=True):
-                    p.subtract_(g * rate)
+                subtract(params, grads, rate)
             return params, value
 
         return step
@@ -142,9 +241,21 @@ def _on_tape(grad, no_grad, compile_loss=lambda loss: loss, **functions):
         with_gradients=with_gradients,
         sgd_step=sgd_step,
         reshape=lambda x, shape: x.reshape(shape),
+        sum=lambda x, axes: x.sum(axes),
         mean=lambda x, axes: x.mean(axes),
         **functions,
     )
+
+
+def _stepping(optimizer, params, grads):
+    for param, grad in zip(params, grads, strict=True):
+        param.grad = grad.detach()
+
+    def run():
+        optimizer.step()
+        return params
+
+    return run
 
 
 def load_paddle():
@@ -154,14 +265,33 @@ def load_paddle():
     def statistics(channels):
         return paddle.zeros([channels]), paddle.ones([channels])
 
-    def batch_norm(x, w, b):
-        return paddle.nn.functional.batch_norm(x, *statistics(len(w)), w, b, training=True)
+    def batch_norm(x, w, b, layout="NCHW"):
+        running = statistics(len(w))
+        return paddle.nn.functional.batch_norm(x, *running, w, b, True, data_format=layout)
 
+    def optimizer(name, params, grads):
+        kind = {"momentum": paddle.optimizer.Momentum, "adamw": paddle.optimizer.AdamW}[name]
+        params = [paddle.nn.Parameter(p) for p in params]
+        return _stepping(kind(0.001, parameters=params), params, grads)
+
+    def unscale(xs):  # in place, and by 1 so that repeating it changes nothing
+        return paddle._C_ops.check_finite_and_unscale_(xs, one)
+
+    one = paddle.ones([1])
     return _on_tape(
         paddle.grad,
         paddle.no_grad,
+        lambda params, grads, rate: [
+            p.subtract_(g * rate) for p, g in zip(params, grads, strict=True)
+        ],
         array=lambda x, learnt=False: paddle.to_tensor(x, stop_gradient=not learnt),
         batch_norm=batch_norm,
+        optimizer=optimizer,
+        unscale=unscale,
+        transpose=lambda x: x.transpose([1, 0]).contiguous(),
+        dropout=lambda x: paddle.nn.functional.dropout(x, 0.1),
+        randn=paddle.randn,
+        rand=paddle.rand,
         **_paddle_names(paddle),
     )
 
@@ -178,29 +308,75 @@ def load_torch(compiled=False):
             x, dtype=torch.long if x.dtype.kind == "i" else None, requires_grad=learnt
         )
 
+    def either_layout(fn):
+        """PyTorch's NHWC is a view with channels-last strides."""
+
+        def call(x, *args):
+            if not isinstance(args[-1], str):
+                return fn(x, *args)
+            if args[-1] == "NCHW":
+                return fn(x, *args[:-1])
+            return fn(x.permute(0, 3, 1, 2), *args[:-1]).permute(0, 2, 3, 1)
+
+        return call
+
+    def unscale(xs):
+        found = torch.zeros(1)
+        torch._amp_foreach_non_finite_check_and_unscale_(xs, found, one)
+        return xs, found
+
+    def optimizer(name, params, grads):
+        if name == "momentum":
+            return _stepping(torch.optim.SGD(params, 0.001, 0.9, fused=True), params, grads)
+        return _stepping(torch.optim.AdamW(params, 0.001, fused=True), params, grads)
+
+    one = torch.ones(1)
+    in_f = ["relu", "gelu", "silu", "hardswish", "embedding", "cross_entropy", "mse_loss"]
+    on_images = dict(
+        conv2d=lambda x, w, stride, pad, groups: f.conv2d(x, w, None, stride, pad, 1, groups),
+        conv2d_transpose=lambda x, w, stride, pad: f.conv_transpose2d(x, w, None, stride, pad),
+        max_pool=f.max_pool2d,
+        avg_pool=f.avg_pool2d,
+        resize=lambda x, factor, mode: f.interpolate(x, scale_factor=factor, mode=mode),
+        batch_norm=lambda x, w, b: f.batch_norm(x, None, None, w, b, True),
+        group_norm=f.group_norm,
+    )
     return _on_tape(
         torch.autograd.grad,
         torch.no_grad,
+        lambda params, grads, rate: torch._foreach_add_(params, grads, alpha=-rate),
         torch.compile if compiled else lambda loss: loss,
+        **{
+            name: getattr(torch, name)
+            for name in [
+                "exp",
+                "rsqrt",
+                "tanh",
+                "sigmoid",
+                "argmax",
+                "cumsum",
+                "var",
+                "amax",
+                "randn",
+                "rand",
+            ]
+        },
+        **{name: getattr(f, name) for name in in_f},
+        **{name: either_layout(fn) for name, fn in on_images.items()},
         array=array,
-        exp=torch.exp,
-        rsqrt=torch.rsqrt,
         add_n=lambda xs: functools.reduce(torch.add, xs),
-        matmul=torch.matmul,
-        argmax=torch.argmax,
-        cumsum=torch.cumsum,
-        relu=f.relu,
-        gelu=f.gelu,
+        sort=lambda x: x.sort()[0],
+        topk=lambda x, k: x.topk(k)[0],
+        transpose=lambda x: x.T.contiguous(),
+        dropout=lambda x: f.dropout(x, 0.1),
         softmax=lambda x: f.softmax(x, -1),
+        log_softmax=lambda x: f.log_softmax(x, -1),
         linear=lambda x, w, b: f.linear(x, w.T, b),
-        embedding=f.embedding,
-        cross_entropy=f.cross_entropy,
+        bce_with_logits=f.binary_cross_entropy_with_logits,
         attention=attention,
-        conv2d=lambda x, w, stride, pad, groups: f.conv2d(x, w, None, stride, pad, 1, groups),
-        max_pool=f.max_pool2d,
-        avg_pool=f.avg_pool2d,
         layer_norm=lambda x, w, b: f.layer_norm(x, w.shape, w, b),
-        batch_norm=lambda x, w, b: f.batch_norm(x, None, None, w, b, True),
+        unscale=unscale,
+        optimizer=optimizer,
     )
 
 

@@ -10,13 +10,16 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 from libraries import LIBRARIES
+from steps import STEPS
 from timing import median_seconds
-from workloads import STEPS, WORKLOADS
+from workloads import WORKLOADS as OPS
 
+WORKLOADS = OPS | STEPS
 PEERS = ("paddle", "torch", "torch.compile")
 
 
@@ -24,12 +27,22 @@ def measure(library, names, path):
     lib, found = LIBRARIES[library](), {}
     for name in names:
         if library != "torch.compile" or name in STEPS:
-            call = WORKLOADS[name](lib)
-            result = call()
+            start = time.perf_counter()
+            try:
+                call = WORKLOADS[name](lib)
+                result = lib.wait(call())
+            except (RuntimeError, ValueError) as error:
+                if library not in PEERS:
+                    raise
+                print(f"{library} cannot run {name}: {str(error).strip():.80}", file=sys.stderr)
+                continue
+            found[f"{name}/first"] = time.perf_counter() - start
             while isinstance(result, list | tuple):
                 result = result[0]
-            found[f"{name}/result"] = lib.numpy(result)
-            found[name] = median_seconds(call, lib.wait, budget=2 if name in STEPS else 0.5)
+            if not name.startswith("random"):
+                values = lib.numpy(result).ravel()
+                found[f"{name}/result"] = values[:: 1 + len(values) // 5003].copy()
+            found[name] = median_seconds(call, lib.wait, 2 if name in STEPS else 0.1, least=3)
     np.savez(path, **found)
 
 
@@ -43,7 +56,7 @@ def in_own_process(library, pattern, folder):
 
 
 def disagreements(names, results):
-    for name in names:
+    for name in [name for name in names if f"{name}/result" in results["jaxops"]]:
         ours = results["jaxops"][f"{name}/result"].astype(float)
         for library, found in results.items():
             theirs = found.get(f"{name}/result", ours)

@@ -1,15 +1,31 @@
-"""What is timed. A workload takes a library and returns a call, whose result is compared."""
+"""The hot ops that are timed. A workload takes a library and returns a call."""
 
 import functools
-import math
+from typing import NamedTuple
 
 import numpy as np
 
 WORKLOADS = {}
 
 
+class Size(NamedTuple):
+    rows: tuple[int, int]
+    image: tuple[int, int, int, int]
+    """In the order NCHW."""
+    heads: tuple[int, int, int, int]
+    """Batch, length, heads and head size."""
+
+
+# About 0.1, 1 and 6 million elements.
+SIZES = {
+    "S": Size((384, 256), (8, 32, 20, 20), (4, 64, 4, 32)),
+    "M": Size((1536, 640), (16, 48, 36, 36), (6, 192, 6, 48)),
+    "L": Size((6000, 1000), (24, 80, 56, 56), (4, 640, 8, 64)),
+}
+
+
 def normal(*shape, scale=1.0):
-    return (np.random.default_rng(shape).normal(size=shape) * scale).astype(np.float32)
+    return np.random.default_rng(shape).standard_normal(shape, np.float32) * np.float32(scale)
 
 
 def ids(count, *shape):
@@ -21,125 +37,122 @@ def _forward(fn, make_inputs, lib):
     return lambda: run(*inputs)
 
 
+def _is_learnt(x):
+    """Labels are integers, or floats that are all 0 or 1."""
+    return x.dtype.kind == "f" and not np.isin(x, (0, 1)).all()
+
+
 def _backward(fn, make_inputs, lib):
-    floats = [lib.array(x, learnt=True) for x in make_inputs() if x.dtype.kind == "f"]
-    integers = [lib.array(x) for x in make_inputs() if x.dtype.kind != "f"]
-    weights = lib.array(normal(1, *fn(lib, *floats, *integers).shape)[0])  # unlike any input
+    given = make_inputs()
+    floats = [lib.array(x, learnt=True) for x in given if _is_learnt(x)]
+    labels = [lib.array(x) for x in given if not _is_learnt(x)]
+    weights = lib.array(normal(1, *fn(lib, *floats, *labels).shape)[0])  # unlike any input
     run = lib.with_gradients(
         lambda floats, weights, *rest: (fn(lib, *floats, *rest) * weights).sum()
     )
     # The loss is returned as well, so that no library can skip the forward pass.
-    return lambda: run(floats, weights, *integers)[::-1]
+    return lambda: run(floats, weights, *labels)[::-1]
 
 
 def op(name, fn, make_inputs, grad=True):
-    WORKLOADS[name] = functools.partial(_forward, fn, make_inputs)
-    if grad:
-        WORKLOADS[f"{name} + grad"] = functools.partial(_backward, fn, make_inputs)
+    for label, size in SIZES.items():
+        inputs = functools.partial(make_inputs, size)
+        WORKLOADS[f"{name}, {label}"] = functools.partial(_forward, fn, inputs)
+        if grad:
+            WORKLOADS[f"{name} + grad, {label}"] = functools.partial(_backward, fn, inputs)
 
 
-def _image():
-    return normal(16, 48, 36, 36)
+def on_rows(name, fn=None, others=lambda rows, columns: [], grad=True):
+    """By default ``fn`` is the library's function of this name."""
+    fn = fn or (lambda lib, *xs: getattr(lib, name)(*xs))
+    op(name, fn, lambda size: [normal(*size.rows), *others(*size.rows)], grad)
 
 
-def _rows():
-    return normal(1536, 640)
+def on_images(name, fn, others=lambda channels: [], channels=None):
+    """``fn`` takes the library, the arrays and the layout."""
 
+    def inputs(layout, size):
+        n, c, h, w = size.image
+        c, h, w = (channels, 3 * h, 3 * w) if channels else (c, h, w)
+        return [normal(n, c, h, w) if layout == "NCHW" else normal(n, h, w, c), *others(c)]
 
-def _conv(stride, pad, groups):
-    return lambda lib, x, w: lib.conv2d(x, w, stride, pad, groups)
-
-
-op("exp", lambda lib, x: lib.exp(x), lambda: [_rows()], grad=False)
-op("rsqrt", lambda lib, x: lib.rsqrt(x), lambda: [abs(_rows()) + 0.1], grad=False)
-op("add_n", lambda lib, *xs: lib.add_n(list(xs)), lambda: [_rows()] * 4, grad=False)
-op("argmax", lambda lib, x: lib.argmax(x, 1), lambda: [_rows()], grad=False)
-op("cumsum", lambda lib, x: lib.cumsum(x, 1), lambda: [_rows()], grad=False)
-op("gelu", lambda lib, x: lib.gelu(x), lambda: [_rows()])
-op("softmax", lambda lib, x: lib.softmax(x), lambda: [_rows()])
-op("matmul", lambda lib, x, y: lib.matmul(x, y), lambda: [_rows(), normal(640, 384)])
-op("layer_norm", lambda lib, *xs: lib.layer_norm(*xs), lambda: [_rows(), normal(640), normal(640)])
-op("batch_norm", lambda lib, *xs: lib.batch_norm(*xs), lambda: [_image(), normal(48), normal(48)])
-op("conv 3x3", _conv(1, 1, 1), lambda: [_image(), normal(48, 48, 3, 3)])
-op("conv 1x1", _conv(1, 0, 1), lambda: [_image(), normal(96, 48, 1, 1)])
-op("conv depthwise", _conv(1, 1, 48), lambda: [_image(), normal(48, 1, 3, 3)])
-op("max_pool", lambda lib, x: lib.max_pool(x, 3, 2), lambda: [_image()])
-op("avg_pool", lambda lib, x: lib.avg_pool(x, 2, 2), lambda: [_image()])
-op("embedding", lambda lib, table, x: lib.embedding(x, table), lambda: [_rows(), ids(1536, 24, 96)])
-op("cross_entropy", lambda lib, x, y: lib.cross_entropy(x, y), lambda: [_rows(), ids(640, 1536)])
-op("attention", lambda lib, *qkv: lib.attention(*qkv), lambda: list(normal(3, 6, 192, 6, 48)))
-
-
-def mobilenet(lib, take, images):
-    def block(x, filters, size, stride, groups=1):
-        weight = take(filters, x.shape[1] // groups, size, size)
-        return lib.relu(
-            lib.batch_norm(
-                lib.conv2d(x, weight, stride, size // 2, groups), take(filters), take(filters)
-            )
+    for layout in ("NCHW", "NHWC"):
+        op(
+            f"{name} {layout}",
+            functools.partial(fn, layout=layout),
+            functools.partial(inputs, layout),
         )
 
-    x = block(images, 32, 3, 1)
-    for filters, stride in [(64, 1), (128, 2), (128, 1), (256, 2), (256, 1)]:
-        x = block(block(x, x.shape[1], 3, stride, groups=x.shape[1]), filters, 1, 1)
-    return lib.linear(lib.mean(x, (2, 3)), take(256, 10), take(10))
+
+def _conv(stride, pad):
+    def conv(lib, x, w, layout):
+        groups = x.shape[layout.index("C")] // w.shape[1]
+        return lib.conv2d(x, w, stride, pad, groups, layout)
+
+    return conv
 
 
-def resnet(lib, take, images):
-    def conv(x, filters, size, stride):
-        weight = take(filters, x.shape[1], size, size)
-        return lib.batch_norm(
-            lib.conv2d(x, weight, stride, size // 2, 1), take(filters), take(filters)
-        )
-
-    x = lib.relu(conv(images, 16, 3, 1))
-    for filters, stride in [(16, 1), (32, 2), (64, 2)]:
-        shortcut = x if stride == 1 else conv(x, filters, 1, stride)
-        x = lib.relu(conv(lib.relu(conv(x, filters, 3, stride)), filters, 3, 1) + shortcut)
-    return lib.linear(lib.mean(x, (2, 3)), take(64, 10), take(10))
+def _affine(*sizes):
+    return [normal(sizes[-1]), normal(1, sizes[-1])[0]]
 
 
-def transformer(lib, take, tokens, width=192, heads=4):
-    def dense(x, size):
-        return lib.linear(x, take(x.shape[-1], size), take(size))
-
-    x = lib.embedding(tokens, take(500, width))
-    for _ in range(2):
-        h = lib.layer_norm(x, take(width), take(width))
-        qkv = [lib.reshape(dense(h, width), (*tokens.shape, heads, -1)) for _ in range(3)]
-        x = x + dense(lib.reshape(lib.attention(*qkv), x.shape), width)
-        x = x + dense(
-            lib.gelu(dense(lib.layer_norm(x, take(width), take(width)), 4 * width)), width
-        )
-    return lib.reshape(dense(x, 500), (-1, 500))
+def _copies(count):
+    return lambda *shape: [normal(*shape) + i for i in range(1, 1 + count)]
 
 
-def _training_step(model, make_batch, lib):
-    params, batch = [], [lib.array(x) for x in make_batch()]
+for _name in ("relu", "gelu", "silu", "sigmoid", "tanh", "hardswish", "softmax", "log_softmax"):
+    on_rows(_name)
+on_rows("exp", grad=False)
+op("rsqrt", lambda lib, x: lib.rsqrt(x), lambda size: [abs(normal(*size.rows)) + 0.1], grad=False)
+on_rows("add_n", lambda lib, *xs: lib.add_n(list(xs)), _copies(3), grad=False)
+on_rows("unscale", lambda lib, *xs: lib.unscale(list(xs)), _copies(1), grad=False)
+on_rows("sum of rows", lambda lib, x: lib.sum(x, 1), grad=False)
+on_rows("mean of columns", lambda lib, x: lib.mean(x, 0), grad=False)
+on_rows("var", lambda lib, x: lib.var(x, 1))
+on_rows("max", lambda lib, x: lib.amax(x, 1), grad=False)
+on_rows("argmax", lambda lib, x: lib.argmax(x, 1), grad=False)
+on_rows("cumsum", lambda lib, x: lib.cumsum(x, 1))
+on_rows("sort", grad=False)
+on_rows("topk", lambda lib, x: lib.topk(x, 10))
+on_rows("transpose", grad=False)
+on_rows("random: dropout", lambda lib, x: lib.dropout(x))
+on_rows("random: randn", lambda lib, x: lib.randn(x.shape), grad=False)
+on_rows("random: rand", lambda lib, x: lib.rand(x.shape), grad=False)
+on_rows("linear", others=lambda _, n: [normal(n, 384, scale=n**-0.5), normal(384)])
+on_rows("layer_norm", others=_affine)
+on_rows("cross_entropy", others=lambda rows, columns: [ids(columns, rows)])
+on_rows("mse_loss", others=_copies(1))
+on_rows("bce_with_logits", others=lambda *shape: [np.float32(normal(1, *shape)[0] > 0)])
+on_rows(
+    "embedding", lambda lib, table, x: lib.embedding(x, table), lambda n, _: [ids(n, 24, n // 16)]
+)
+op("attention", lambda lib, *qkv: lib.attention(*qkv), lambda size: list(normal(3, *size.heads)))
 
-    def create(*shape):
-        values = normal(*shape, scale=min(math.prod(shape[1:]), shape[0]) ** -0.5 / 2)
-        params.append(lib.array(values, learnt=True))
-        return params[-1]
-
-    def loss(params, inputs, labels):
-        remaining = iter(params)
-        return lib.cross_entropy(model(lib, lambda *shape: next(remaining), inputs), labels)
-
-    model(lib, create, batch[0])
-    step = lib.sgd_step(loss, 0.01)
-
-    def run():
-        params[:], value = step(params, *batch)
-        return value
-
-    run()  # the loss that is compared then depends on the gradients
-    return run
+on_images("conv 3x3", _conv(1, 1), lambda c: [normal(c, c, 3, 3)])
+on_images("conv 1x1", _conv(1, 0), lambda c: [normal(2 * c, c, 1, 1)])
+on_images("conv stem", _conv(2, 3), lambda c: [normal(32, c, 7, 7)], channels=3)
+on_images("conv depthwise", _conv(1, 1), lambda c: [normal(c, 1, 3, 3)])
+on_images(
+    "conv transposed",
+    lambda lib, x, w, layout: lib.conv2d_transpose(x, w, 2, 1, layout),
+    lambda c: [normal(c, c // 4, 4, 4)],
+)
+on_images("batch_norm", lambda lib, *xs, layout: lib.batch_norm(*xs, layout), _affine)
+on_images("group_norm", lambda lib, x, *xs, layout: lib.group_norm(x, 8, *xs, layout), _affine)
+on_images("max_pool", lambda lib, x, layout: lib.max_pool(x, 3, 2, layout))
+on_images("avg_pool", lambda lib, x, layout: lib.avg_pool(x, 2, 2, layout))
+on_images("resize nearest", lambda lib, x, layout: lib.resize(x, 2, "nearest", layout))
+on_images("resize bilinear", lambda lib, x, layout: lib.resize(x, 1.5, "bilinear", layout))
 
 
-STEPS = {
-    "step: MobileNet": (mobilenet, lambda: [normal(16, 3, 32, 32), ids(10, 16)]),
-    "step: ResNet": (resnet, lambda: [normal(32, 3, 32, 32), ids(10, 32)]),
-    "step: transformer": (transformer, lambda: [ids(500, 12, 128), ids(500, 12 * 128)]),
-}
-WORKLOADS |= {name: functools.partial(_training_step, *parts) for name, parts in STEPS.items()}
+def _update(name, size, lib):
+    params, grads = (
+        [lib.array(x, learnt=True) for x in normal(4, *size.rows)[:, : size.rows[0] // 4] + i]
+        for i in (0, 1)
+    )
+    return lib.optimizer(name, params, grads)
+
+
+for _name in ("momentum", "adamw"):
+    for _label, _size in SIZES.items():
+        WORKLOADS[f"update: {_name}, {_label}"] = functools.partial(_update, _name, _size)
