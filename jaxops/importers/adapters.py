@@ -98,7 +98,7 @@ def recurrent(
         for of in ("ih", "hh")
     ]
     named = dict(zip(names, weights, strict=False))
-    options = {"sequence_length": lengths, "time_major": True, "training": False}
+    options: dict[str, Any] = {"sequence_length": lengths, "time_major": True, "training": False}
     if mode == "LSTM":
         outputs, finals = lstm(x, named, list(states), **options)
         return outputs, list(finals)

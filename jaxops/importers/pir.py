@@ -183,7 +183,7 @@ class _Reader:
         (value,) = _tensors([self.define(op.get("O"), "%", scope)], "parameters")
         # The flags are persistable, stop_gradient and trainable. A file may omit them.
         flags = op.get("OA")
-        is_trainable = not isinstance(flags, list) or flags[1:] == [0, 1]
+        is_trainable = not isinstance(flags, list) or flags[2:] == [1]
         value.name = name
         scope[op["O"]["%"]] = self.stored.setdefault(name, (value, is_trainable))[0]
 

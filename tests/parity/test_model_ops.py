@@ -169,6 +169,25 @@ def detection(x):
     ]  # fmt: skip
 
 
+def kernels(x, v):
+    """Those that the public functions reach seldom or never."""
+    c = paddle._C_ops
+    return [
+        c.affine_channel(x, v, v * 2, "NCHW"), c.norm(x, 1, 1e-3, False), c.squared_l2_norm(x),
+        c.trunc_divide(x * 5, x + 3), c.rint(x * 3), c.var(x, [1], False, True, 1.0),
+        c.std(x, [1, 2], True, False, 0.0), c.linear_v2(x, x[0, 0].T[:, :4], v, False),
+        c.shuffle_channel(x, 2), c.reverse(x, [1]), c.cumsum(x, 2, False, False, True),
+        c.cumprod(x, 2, False, True), c.prelu(x, x[:1], "NCHW", "element"), c.fill(x, 2.0),
+        c.nearest_interp(x, None, None, None, "NCHW", -1, 9, 5, [], "nearest", True, 1),
+        c.fill_diagonal(x[0, 0], 2.0, 1, False), c.view_shape(x, [2, -1]),
+        c.as_strided(x, [3, 2], [5, 1], 0), c.nansum(x, [1], None, False),
+        c.stft(x.flatten(1), v, 4, 2, True, True),
+        F.interpolate(x, [3, 3], None, "bilinear", antialias=True),
+        F.max_unpool2d(*F.max_pool2d(x, 2, return_mask=True), 2),
+        F.binary_cross_entropy_with_logits(x, F.sigmoid(-x), pos_weight=x[0].abs()),
+    ]  # fmt: skip
+
+
 def long(*values):
     return pytest.param(*values, marks=pytest.mark.long)
 
@@ -187,6 +206,7 @@ def long(*values):
         long(algebra, [SEQUENCE]),
         long(losses, [SEQUENCE, ids(3)]),
         long(detection, [IMAGE]),
+        long(kernels, [[2, 4, 6, 8], [4]]),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

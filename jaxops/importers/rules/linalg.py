@@ -55,9 +55,10 @@ def frobenius_norm(x: Input, axis: Input, *, keep_dim: bool, reduce_all: bool = 
 
 
 @rule("norm")
-def normalise(x: Input, *, axis: int, epsilon: float) -> Call:
+def normalise(x: Input, *, axis: int, epsilon: float) -> tuple[Call, Call]:
     squares = call("sum", call("square", x), axis, keepdim=True)
-    return call("divide", x, call("sqrt", call("add", squares, epsilon)))
+    norm = call("sqrt", call("add", squares, epsilon))
+    return call("divide", x, norm), norm
 
 
 @rule("squared_l2_norm")
