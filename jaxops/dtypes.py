@@ -40,6 +40,11 @@ def is_integer(dtype: DType) -> bool:
     return bool(jnp.issubdtype(dtype, jnp.integer))
 
 
+def is_mask(item: Any) -> bool:
+    """Whether an item of an index is boolean."""
+    return type(item) is bool or bool(getattr(item, "dtype", None) == bool_)
+
+
 def kind_rank(dtype: DType) -> int:
     """0 for bool, 1 for integers, 2 for floats, 3 for complex: each can hold those before it."""
     return int(dtype != bool_) + is_inexact(dtype) + (dtype.kind == "c")

@@ -11,7 +11,7 @@ import numpy as np
 from jaxops import dtypes
 from jaxops.core.handles import Box, Handle, Size, Symbol
 from jaxops.core.staging import concrete
-from jaxops.dtypes import DTypeLike
+from jaxops.dtypes import DTypeLike, is_mask
 from jaxops.errors import ArgumentTypeError, OutOfRangeError
 from jaxops.ops import arithmetic, indexing, logic, manipulation, products, unary
 from jaxops.ops.maths.integers import bitwise_left_shift, bitwise_right_shift
@@ -27,10 +27,6 @@ def _reflected(fn: _Method) -> _Method:
 def _equality(fn: _Method) -> _Method:
     """``x == None`` is false, not an error, so that ``x in [None]`` works."""
     return lambda self, other: NotImplemented if isinstance(other, str | None) else fn(self, other)
-
-
-def is_mask(item: Any) -> bool:
-    return type(item) is bool or bool(getattr(item, "dtype", None) == dtypes.bool_)
 
 
 def _as_index_item(item: Any) -> Any:

@@ -14,10 +14,11 @@ from jaxops.core import convert, staging
 from jaxops.core.definition import Kernel
 from jaxops.core.handles import Box, Size, Symbol
 from jaxops.core.promotion import result_dtype
-from jaxops.dtypes import DType, DTypeLike
+from jaxops.dtypes import DType, DTypeLike, is_mask
 from jaxops.errors import ArgumentTypeError, JaxopsError, TracingError, blaming
-from jaxops.operators import Operators, is_mask, split_index
+from jaxops.operators import Operators, split_index
 from jaxops.ops import indexing, logic, manipulation
+from jaxops.ops.nonzero import nonzero
 from jaxops.places import Place, as_place
 from jaxops.views import Layout, Storage
 
@@ -124,7 +125,7 @@ class Tensor(Operators, Box):
         self.store(updated.array)
 
     def _as_selection(self, items: tuple[Any, ...], value: Any) -> tuple[Any, Any] | None:
-        """An assignment through one mask as a ``where`` over whole axes, which works under jit."""
+        """An assignment through one mask in a form that works under jit, mostly a ``where``."""
         fancy = [i for i, item in enumerate(items) if _as_basic(item) is NotImplemented]
         if len(fancy) != 1 or not is_mask(mask := items[fancy[0]]):
             return None
@@ -137,11 +138,16 @@ class Tensor(Operators, Box):
         if not any(item is ... for item in before):
             trailing = old.ndim - len(covered) - leading
         stop, split = old.ndim - trailing, max(len(shape) - trailing, 0)
-        if old.shape[stop - len(covered) : stop] != [*covered] or shape[:split][-1:] not in (
-            (),
-            (1,),
-        ):
-            return None  # a mask that does not fit, or a value for each chosen element
+        if old.shape[stop - len(covered) : stop] != [*covered]:
+            return None  # the mask does not fit
+        if split and (count := shape[split - 1]) != 1:  # a value for each chosen element
+            mask = mask.array if isinstance(mask, Tensor) else mask
+            if staging.concrete(mask) is not None:
+                return None
+            positions, found = nonzero(mask, as_tuple=True, size=count)
+            # With the wrong number of values the positions are out of range, which gives NaN.
+            positions = [logic.where(found == count, own, max(covered)) for own in positions]
+            return (*before, *positions, *after), value
         if split:
             value = manipulation.reshape(
                 value, [*shape[: split - 1], *[1] * len(covered), *shape[split:]]

@@ -189,6 +189,17 @@ def test_integers_in_an_index_apply_first_as_in_paddle():
     assert_array_equal(x[0, :, [1, 2]].numpy(), values[0][:, [1, 2]])
 
 
+def test_mask_assignment_under_jit_takes_a_value_for_each_element():
+    @jax.jit
+    def assigned(x, values):
+        x[x[:, 0] > 0] = values
+        return x
+
+    x, values = jo.to_tensor([[1.0, 1.0], [-1.0, 1.0], [2.0, 1.0]]), f32([[5, 6], [7, 8]])
+    assert assigned(x, values).tolist() == [[5, 6], [-1, 1], [7, 8]]
+    assert assigned(-x, values).isnan().any()
+
+
 def test_mask_assignment_works_under_jit():
     @jax.jit
     def clear_and_fill(x):

@@ -91,13 +91,9 @@ def masked_scatter(x: Array, mask: Array, value: Array) -> Array:
     return jnp.where(mask, read(value.ravel().astype(x.dtype), at), kept)
 
 
-def _is_mask(index: Any) -> bool:
-    return bool(getattr(index, "dtype", None) == dtypes.bool_)
-
-
 def _fills_one_mask(x: Any, indices: Sequence[Any], value: Any) -> bool:
     """Whether all that one mask chooses gets the same value, so that their count has no part."""
-    if len(indices) != 1 or not _is_mask(indices[0]):
+    if len(indices) != 1 or not dtypes.is_mask(indices[0]):
         return False
     spare = np.ndim(value) - (np.ndim(x) - np.ndim(indices[0]))
     return all(n == 1 for n in np.shape(value)[: max(spare, 0)])
@@ -106,7 +102,7 @@ def _fills_one_mask(x: Any, indices: Sequence[Any], value: Any) -> bool:
 def _needs_mask_values(a: Arguments) -> bool:
     if not isinstance(a.indices, list | tuple) or a.x is None or a.value is None:
         return False
-    return any(map(_is_mask, a.indices)) and not _fills_one_mask(a.x, a.indices, a.value)
+    return any(map(dtypes.is_mask, a.indices)) and not _fills_one_mask(a.x, a.indices, a.value)
 
 
 def _check_indices(a: Arguments) -> None:
@@ -114,7 +110,7 @@ def _check_indices(a: Arguments) -> None:
     for index in a.indices if isinstance(a.indices, list | tuple) else ():
         if axis < len(shape):
             require_in_range(index, f"the index of axis {axis}", -shape[axis], shape[axis])
-        axis += np.ndim(index) if _is_mask(index) else 1
+        axis += np.ndim(index) if dtypes.is_mask(index) else 1
 
 
 @jax.jit(static_argnums=3)
@@ -138,7 +134,7 @@ def index_put(x: Array, indices: Sequence[Array], value: Array, accumulate: bool
     require_holds(x, value=value)
     integers: list[Any] = []
     for i, index in enumerate(as_list(indices, "indices")):
-        if not _is_mask(index):
+        if not dtypes.is_mask(index):
             integers.append(index)
             continue
         covered = x.shape[len(integers) :][: max(index.ndim, 1)]
