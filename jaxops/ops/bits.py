@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -59,7 +60,7 @@ def open_uniform(key: Array, shape: Sequence[int], dtype: DType) -> Array:
     return unit_uniform(key, shape, wide) + float(jnp.finfo(wide).eps) / 2
 
 
-def _high_word(x: Array, factor: np.unsignedinteger) -> Array:
+def _high_word(x: Array, factor: Any) -> Array:
     """The upper word of ``x * factor``. ``lax.mulhi`` does not compile for several devices."""
     half = 4 * x.dtype.itemsize
     mask = x.dtype.type((1 << half) - 1)

@@ -71,7 +71,8 @@ def faults_in(module):
         try:
             for varying in {0, len(types) - 1} if types else ():
                 under_shard_map(fn, types, varying)
-            if types:
+            # A row that wraps its op in plain JAX would need shardings of its own.
+            if types and not Path(row.op.__code__.co_filename).is_relative_to(ROOT / "tests"):
                 on_explicit_axes(fn, types)
         except Exception as error:
             faults.append(f"{row.op.__name__}: {error.__cause__ or error!r:.300}")

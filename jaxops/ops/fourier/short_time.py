@@ -35,7 +35,7 @@ def _overlapped(frames: Array, hop: int) -> Array:
     *batch, count, length = frames.shape
     time, shifts = (count - 1) * hop + length, -(-length // hop)
     if shifts > _MOST_SHIFTS:
-        signal = jax.ShapeDtypeStruct((*batch, time), frames.dtype)
+        signal = jnp.zeros_like(frames, shape=(*batch, time))
         return jax.linear_transpose(lambda x: _frames(x, length, hop), signal)(frames)[0]
     # Piece k of frame f lands in row f + k of the signal, cut into rows of one hop.
     pieces = _pad_last(frames, 0, shifts * hop - length)

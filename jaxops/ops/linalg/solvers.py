@@ -98,7 +98,9 @@ def _as_system(**operands: Array) -> tuple[Array, Array]:
 def _singular(x: Array, result: Array) -> Faults:
     """Overflow and NaN in the input also give NaN, so only then is ``x`` factorised again."""
     none = jnp.zeros(x.shape[:-2], bool)
-    flags = lax.cond(jnp.isnan(result).any(), lambda: ~is_invertible(x), lambda: none)
+    flags = lax.cond(
+        jnp.isnan(result).any(), lambda: ~is_invertible(x), lambda: varying_like(none, x)
+    )
     return {"x must be invertible, received a singular matrix": flags}
 
 

@@ -21,6 +21,7 @@ from jaxops.core.checks import (
 )
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import in_range, poison, require_in_range
+from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.ops.loss.classification import hard_losses
 from jaxops.ops.loss.common import logistic_losses, real_operands
@@ -118,7 +119,8 @@ def _within_cluster(x: Array, ids: Array, is_member: Array, weights: Sequence[Ar
         return jnp.where(is_member, _log_likelihoods(x, jnp.where(is_member, ids, 0)), 0)
 
     def score_if_needed(block: tuple[Array, Array, Array]) -> Any:
-        return lax.cond(block[2].any(), score, lambda x, *_: jnp.zeros(len(x), x.dtype), *block)
+        zeros = varying_like(jnp.zeros(len(block[0]), x.dtype), block, weights)
+        return lax.cond(block[2].any(), score, lambda *_: zeros, *block)
 
     batch, blocks = len(x), min(len(x) // _LEAST_BLOCK_SIZE, _MOST_BLOCKS)
     if blocks < 2:
