@@ -10,7 +10,7 @@ from jax import Array
 from jaxops.core import nn_op
 from jaxops.core.checks import as_int, require, require_float, require_rank, require_shape
 from jaxops.core.promotion import matmul_precision, result_dtype, widen
-from jaxops.ops.conv.forms import Convolution
+from jaxops.ops.conv.native import Convolution
 from jaxops.ops.conv.primitive import convolve, convolve_transposed
 from jaxops.ops.windows import (
     Padding,

@@ -1,75 +1,11 @@
-"""Ways to compute a convolution and its two transposes."""
+"""Which form computes a convolution on CPU."""
 
-import dataclasses
-import functools
-from collections.abc import Callable
-
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxops.core.meshes import unless_split
-from jaxops.ops.numerics import stored
-from jaxops.ops.windows import MAX_UNROLLED_TAPS, Window
-
-
-@dataclasses.dataclass(frozen=True)
-class Convolution:
-    """Everything about a convolution but its values."""
-
-    window: Window
-    groups: int
-    input_shape: tuple[int, ...]
-    weight_shape: tuple[int, ...]
-    precision: lax.Precision | None
-
-    @property
-    def output_shape(self) -> tuple[int, ...]:
-        counts = self.window.counts(self.input_shape)
-        return self.window.laid_out(self.input_shape[0], self.weight_shape[0], counts)
-
-    def resized(self, batch: int, groups: int) -> "Convolution":
-        """The same convolution for another number of images, and of groups like these."""
-        filters, channels, *size = self.weight_shape
-        spatial = self.window.spatial(self.input_shape)
-        return dataclasses.replace(
-            self,
-            groups=groups,
-            input_shape=self.window.laid_out(batch, channels * groups, spatial),
-            weight_shape=(filters // self.groups * groups, channels, *size),
-        )
-
-
-def _transposed(linear: Callable[[Array], Array], shape: tuple[int, ...], y: Array) -> Array:
-    (result,) = jax.linear_transpose(linear, jnp.zeros_like(y, shape=shape))(y)
-    return result
-
-
-class Native:
-    """XLA's convolution. Each method computes one of input, weight and output from the others."""
-
-    def __init__(self, conv: Convolution) -> None:
-        self.conv, self.window = conv, conv.window
-
-    def output(self, x: Array, w: Array) -> Array:
-        window = self.window
-        image = (0, window.channel_axis, *window.axes)
-        return lax.conv_general_dilated(
-            x,
-            w,
-            window.stride,
-            window.padding,
-            rhs_dilation=window.dilation,
-            dimension_numbers=lax.ConvDimensionNumbers(image, tuple(range(w.ndim)), image),
-            feature_group_count=self.conv.groups,
-            precision=self.conv.precision,
-        )
-
-    def input(self, w: Array, y: Array) -> Array:
-        return _transposed(lambda x: self.output(x, w), self.conv.input_shape, y)
-
-    def weight(self, x: Array, y: Array) -> Array:
-        return _transposed(lambda w: self.output(x, w), self.conv.weight_shape, y)
+from jaxops.ops.conv.depthwise import Depthwise
+from jaxops.ops.conv.native import Convolution, Native
+from jaxops.ops.windows import MAX_UNROLLED_TAPS
 
 
 class Pointwise(Native):
@@ -93,47 +29,6 @@ class StridedVolume(Native):
             return lax.slice_in_dim(seen, tap * channels, (tap + 1) * channels, axis=axis)
 
         return self.window.spread([shares], share, self.conv.input_shape)
-
-
-class Depthwise(Native):
-    """One channel in each group: a sum of shifted slices times taps, in one fusion."""
-
-    def _repeated(self, x: Array) -> Array:
-        return jnp.repeat(
-            x, self.conv.weight_shape[0] // self.conv.groups, self.window.channel_axis
-        )
-
-    def _tap_weights(self, w: Array) -> Array:
-        shape = self.window.laid_out(1, len(w), [1] * len(self.window.size))
-        return w.reshape(len(w), -1).T.reshape(-1, *shape)
-
-    def output(self, x: Array, w: Array) -> Array:
-        products = map(jnp.multiply, self.window.taps(self._repeated(x)), self._tap_weights(w))
-        # A reduction that follows would absorb the sum and store every slice: 14 times slower.
-        return stored(functools.reduce(jnp.add, products))
-
-    def input(self, w: Array, y: Array) -> Array:
-        window, weights, axis = self.window, self._tap_weights(w), self.window.channel_axis
-        shape = window.laid_out(len(y), len(w), window.spatial(self.conv.input_shape))
-        x = stored(window.spread([y], lambda tap, y: y * weights[tap], shape))
-        return x.reshape(*shape[:axis], self.conv.groups, -1, *shape[axis + 1 :]).sum(axis + 1)
-
-    def weight(self, x: Array, y: Array) -> Array:
-        def summed(x: Array, y: Array, axes: tuple[int, ...]) -> Array:
-            # One reduction with a sum for each tap reads the images once and stores no products.
-            products = [tap * y for tap in self.window.taps(self._repeated(x))]
-            zeros = [y.dtype.type(0)] * len(products)
-            sums = lax.reduce(products, zeros, lambda a, b: list(map(lax.add, a, b)), axes)
-            return jnp.stack(sums, axis=-1)
-
-        # Across devices, XLA finishes a reduction of several arrays with an all-gather.
-        sums: Array = unless_split(
-            x,
-            y,
-            alone=lambda x, y: summed(x, y, (0, *self.window.axes)),
-            split=lambda x, y: summed(x, y, self.window.axes).sum(0),
-        )
-        return sums.reshape(self.conv.weight_shape)
 
 
 class GroupByGroup(Native):

@@ -17,7 +17,8 @@ from jax.interpreters import ad, batching, mlir
 
 from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import widen
-from jaxops.ops.conv.forms import Convolution, Native, for_cpu
+from jaxops.ops.conv.forms import for_cpu
+from jaxops.ops.conv.native import Convolution, Native
 
 _ROLES = ("input", "weight", "output")
 _conv_p = Primitive("jaxops_conv")
