@@ -22,6 +22,7 @@ from tests.samples import bf16, f16, f32, f64
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 X = np.random.default_rng(0).normal(size=(4, 4)).astype(f32)
+OP_TABLES = sorted(Path(__file__).parent.glob("ops/**/test_*.py"))
 LOWEST = dict(level="O2", use_promote=False)
 CALLS = {
     "matmul": lambda x: jo.matmul(x, x),
@@ -146,7 +147,8 @@ def test_refusals(options, says):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("ops/**/test_*.py")), ids=str)
+@pytest.mark.filterwarnings("ignore:.* is complex128")
+@pytest.mark.parametrize("path", OP_TABLES, ids=lambda path: path.stem)
 def test_every_op_that_traces_in_float32_traces_under_a_policy(path):
     """Derivative rules are traced after their op's body, so the policy is in force again."""
     name = ".".join(path.relative_to(Path(__file__).parent.parent).with_suffix("").parts)

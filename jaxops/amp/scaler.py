@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,9 @@ from jaxops import dtypes
 from jaxops.core import publish
 from jaxops.core.checks import as_int, require, require_choice
 from jaxops.core.definition import Arguments
+from jaxops.core.meshes import AxisName
 from jaxops.errors import JaxopsError, blaming
 from jaxops.ops import amp
-
-AxisName: TypeAlias = str | Sequence[str] | None
 
 _STATE = ("loss_scaling", "num_good_steps", "num_bad_steps")
 

@@ -1,7 +1,6 @@
 """Loss scaling."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,10 +18,10 @@ from jaxops.core.checks import (
     require_real,
 )
 from jaxops.core.definition import Arguments
+from jaxops.core.meshes import AxisName, require_axis_name
 from jaxops.core.promotion import result_dtype, widen
 from jaxops.core.staging import concrete
 from jaxops.dtypes import DType
-from jaxops.errors import JaxopsError
 from jaxops.ops.numerics import extreme, true_divide
 
 
@@ -74,7 +73,7 @@ def check_finite_and_unscale(
     xs: ArrayTree,
     scale: Scalar,
     *,
-    axis_name: str | Sequence[str] | None = None,
+    axis_name: AxisName = None,
     master_grad: bool = False,
 ) -> tuple[ArrayTree, Array]:
     """Divide each array in a pytree by ``scale``, and report whether any result is not finite.
@@ -104,11 +103,8 @@ def check_finite_and_unscale(
     flags = (overflows(x) for x in float_leaves(xs, "xs") if x.size)
     found = functools.reduce(jnp.logical_or, flags, jnp.zeros((), bool))
     if axis_name is not None:
-        try:
-            found = lax.psum(found.astype(dtypes.int32), axis_name) > 0
-        except NameError:
-            rule = "name an axis of a shard_map or vmap around the call"
-            raise JaxopsError(f"axis_name must {rule}, received {axis_name!r}") from None
+        require_axis_name(axis_name)
+        found = lax.psum(found.astype(dtypes.int32), axis_name) > 0
     return jax.tree.map(lambda x: unscaled(x, result_dtype(x), not master_grad), xs), found
 
 

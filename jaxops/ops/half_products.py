@@ -79,7 +79,7 @@ def _tuned(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> Any:
     a, a_batch, a_summed = _arranged(a, a_batch, a_summed, last=True)
     b, b_batch, b_summed = _arranged(b, b_batch, b_summed, last=b.ndim - 1 in b_summed)
     numbers = ((a_summed, b_summed), (a_batch, b_batch))
-    product = functools.partial(_native, dimension_numbers=numbers, **params)
+    product: Any = functools.partial(_native, dimension_numbers=numbers, **params)
     always = lax.optimization_barrier(np.True_)
     return lax.cond(always, product, lambda a, b: jnp.zeros_like(product(a, b)), a, b)
 

@@ -57,7 +57,7 @@ def test_minimize_takes_the_steps_of_the_pure_op(kind, options):
         assert_allclose(got[name], params[name], 1e-5, 1e-6)
 
 
-def test_a_rebuilt_program_resumes_and_an_overflow_changes_only_the_scale():
+def test_a_rebuilt_program_resumes_and_an_overflow_changes_only_the_scale(tmp_path):
     options = dict(cast=True, scaler=jo.amp.GradScaler(init_loss_scaling=256))
     main, scope, added = build(optimizer.adam, **options)
     saved = jax.device_get(train(main, scope, 2))
@@ -67,8 +67,10 @@ def test_a_rebuilt_program_resumes_and_an_overflow_changes_only_the_scale():
     assert changed == {added.scaler.loss_scaling.name, added.scaler.num_good_steps.name}
     assert after[added.scaler.loss_scaling.name] == 128
     other, other_scope, _ = build(optimizer.adam, **options)
-    for name, value in after.items():
-        other_scope.var(name).get_tensor().set(value, jo.CPUPlace())
+    with static.scope_guard(scope):
+        static.save(main, tmp_path / "model")
+    with static.scope_guard(other_scope):
+        static.load(other, tmp_path / "model")
     jax.tree.map(assert_array_equal, train(other, other_scope, 2), train(main, scope, 2))
 
 

@@ -55,9 +55,11 @@ def per_leaf(value: Any, argument: str, params: Any) -> Any:
 
 def _aligned(tree: Any, argument: str, params: Any) -> list[Any]:
     """What ``tree`` has in the place of each parameter, which may be ``None``."""
-    leaves, structure = jax.tree.flatten(params)
+    structure: Any = jax.tree.structure(params)
     try:
-        found: list[Any] = [None] * len(leaves) if tree is None else structure.flatten_up_to(tree)
+        found: list[Any] = (
+            [None] * structure.num_leaves if tree is None else structure.flatten_up_to(tree)
+        )
     except ValueError as error:
         raise JaxopsError(f"{argument} must have the structure of params: {error}") from None
     if strays := [x for x in found if not isinstance(x, Array | None)]:
@@ -138,12 +140,12 @@ def update(
             leaves[i], own = _update_leaf(rule, leaves[i], grad, own, rates, skip, place)
             for name in names:
                 columns[name][i] = own[name]
-    new_state = {name: structure.unflatten(column) for name, column in columns.items()}
+    new_state = {name: jax.tree.unflatten(structure, column) for name, column in columns.items()}
     for name, beta in betas.items():
         old, power = state[f"{name}_pow"], powers[f"{name}_pow"]
         power = (power * as_scalar(beta, name, power.dtype)).astype(old.dtype).reshape(old.shape)
         new_state[f"{name}_pow"] = power if skip is None else unless(skip, old, power)
-    return Step(structure.unflatten(leaves), new_state)
+    return Step(jax.tree.unflatten(structure, leaves), new_state)
 
 
 def _update_leaf(

@@ -54,7 +54,7 @@ class _OptimizerType(OpType):
     ) -> dict[str, list[Any]]:
         switches = tuple(name for name, value in arguments.items() if value is True)
         numbers = {name: value for name, value in arguments.items() if type(value) is not bool}
-        state = {}
+        state: dict[str, Any] = {}
         for slot, name in self.inputs.items():
             is_state = f"{slot}Out" in self.outputs
             if inputs.get(slot):
