@@ -69,7 +69,8 @@ def _with_auto_axes(body: Callable[[Any], Any], operands: Any) -> Any:
         return body(operands)
     types = _types(operands)
     try:
-        inferred = jax.eval_shape(body, operands)
+        with jax.sharding.use_abstract_mesh(mesh):  # else zeros_like would lose its sharding
+            inferred = jax.eval_shape(body, operands)
     except Exception:  # JAX has no rule here. A fault of any other kind recurs below.
         inferred = None
 

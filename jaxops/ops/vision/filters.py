@@ -76,7 +76,7 @@ class Filter:
         inputs, weights = (
             t.reshape(-1, _TAPS_PER_STEP, self.new_length) for t in self._taps(count)
         )
-        zeros = jnp.zeros_like(x, shape=(*x.shape[:axis], self.new_length, *x.shape[axis + 1 :]))
+        zeros = jnp.zeros_like(term(inputs[0, 0], weights[0, 0]))  # sharded as the terms are
         steps = inputs, weights.astype(x.dtype)
         return lax.scan(lambda sums, step: (sums + total(*step), None), zeros, steps)[0]
 
