@@ -60,17 +60,15 @@ def branch(pred: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -
 def _unrolled(step: Step, pred: Any, values: Any, max_trips: int | None) -> tuple[Any, Any]:
     for trip in itertools.count():
         if (known := concrete(pred := _as_flag(pred))) is None:
-            raise UnknownValueError(
-                "under jit or vmap, a loop that changes shapes or reads values on the host must "
-                "have a condition that follows from constants and shapes"
-            )
+            # The trips so far may have settled the shapes, as they do a placeholder's.
+            return _compiled(step, pred, values, max_trips, trip)
         if not known or trip == max_trips:
             break
         pred, values = step(trip, values)
     return pred, values
 
 
-def _compiled(step: Step, pred: Any, values: Any, max_trips: int | None) -> tuple[Any, Any]:
+def _compiled(step: Step, pred: Any, values: Any, max_trips: int | None, done: int = 0) -> tuple[Any, Any]:
     def advance(state: Any) -> Any:
         _, trip, old = state
         pred, new = step(trip, old)
@@ -80,11 +78,11 @@ def _compiled(step: Step, pred: Any, values: Any, max_trips: int | None) -> tupl
     def advance_or_wait(state: Any, _: None) -> tuple[Any, None]:
         return lax.cond(state[0], advance, lambda same: same, state), None
 
-    state = jnp.asarray(_as_flag(pred)), jnp.uint32(0), as_arrays(values)
+    state = jnp.asarray(_as_flag(pred)), jnp.uint32(done), as_arrays(values)
     if max_trips is None:
         state = lax.while_loop(lambda state: state[0], advance, state)
     else:
-        state, _ = lax.scan(advance_or_wait, state, length=max_trips)
+        state, _ = lax.scan(advance_or_wait, state, length=max_trips - done)
     return state[0], state[2]
 
 
