@@ -20,6 +20,7 @@ from jaxops import geometric as geometric
 from jaxops import jit as jit
 from jaxops import linalg as linalg
 from jaxops import nn as nn
+from jaxops import optimizer as optimizer
 from jaxops import signal as signal
 from jaxops import static as static
 from jaxops import testing as testing
@@ -43,9 +44,14 @@ bool = bool_
 from jaxops.places import CPUPlace as CPUPlace
 from jaxops.places import CUDAPlace as CUDAPlace
 from jaxops.places import TPUPlace as TPUPlace
+from jaxops.static.checkpoints import load_tree
+load = load_tree
+from jaxops.static.checkpoints import save_tree
+save = save_tree
 from jaxops.static.guards import disable_static as disable_static
 from jaxops.static.guards import enable_static as enable_static
 from jaxops.static.guards import in_dynamic_mode as in_dynamic_mode
+from jaxops.static.parameters import ParamAttr as ParamAttr
 from jaxops.tensor import Tensor as Tensor
 from jaxops.tensor import to_tensor as to_tensor
 from jaxops.transforms import grad as grad

@@ -1,7 +1,10 @@
 """The eager Tensor: a mutable box around a JAX array."""
 
+import contextlib
 import operator
-from collections.abc import Callable
+import threading
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import jax
@@ -22,6 +25,20 @@ from jaxops.ops.nonzero import nonzero
 from jaxops.places import Place, as_place
 from jaxops.views import Layout, Storage
 
+_watchers: dict[int, weakref.WeakValueDictionary[int, "Tensor"]] = {}
+
+
+@contextlib.contextmanager
+def watching_reads() -> Iterator[weakref.WeakValueDictionary[int, "Tensor"]]:
+    """Collect the Tensors whose values this thread reads inside the block."""
+    thread = threading.get_ident()
+    is_outermost = thread not in _watchers
+    try:
+        yield _watchers.setdefault(thread, weakref.WeakValueDictionary())
+    finally:
+        if is_outermost:
+            del _watchers[thread]
+
 
 class Tensor(Operators, Box):
     """An array that can be changed in place. Make one with ``to_tensor``.
@@ -40,6 +57,8 @@ class Tensor(Operators, Box):
     @property
     def array(self) -> Array:
         """The current value as a ``jax.Array``."""
+        if _watchers and (read := _watchers.get(threading.get_ident())) is not None:
+            read[id(self)] = self
         storage = self._storage
         if storage is None or storage.version == self._version:
             return self._array
@@ -76,6 +95,19 @@ class Tensor(Operators, Box):
             self._storage.write(self._layout, value)
             self._version = self._storage.version
         self._array = value
+
+    @contextlib.contextmanager
+    def standing_for(self, array: Array) -> Iterator[None]:
+        """Hold ``array``, a tracer, inside the block, apart from any views."""
+        before = self._array, self._trace, self._storage
+        self._array, self._trace, self._storage = array, get_opaque_trace_state(), None
+        layout, version = getattr(self, "_layout", None), getattr(self, "_version", 0)
+        try:
+            yield
+        finally:
+            self._array, self._trace, self._storage = before
+            if layout is not None:
+                self._layout, self._version = layout, version
 
     def shared_storage(self) -> tuple[Storage, Layout]:
         if self._storage is None:

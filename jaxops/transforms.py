@@ -1,13 +1,15 @@
 """JAX's transforms, adapted to Tensors."""
 
+import contextlib
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import jax
 
 from jaxops.errors import JaxopsError
-from jaxops.tensor import Tensor
+from jaxops.tensor import Tensor, watching_reads
 
 Function = Callable[..., Any]
 
@@ -44,19 +46,37 @@ def _tensors(tree: Any) -> list[Tensor]:
 
 
 def jit_with_write_back(fn: Function) -> Function:
-    """``jax.jit`` that also writes back the Tensor arguments that ``fn`` changes in place."""
+    """``jax.jit`` that also writes back the Tensor arguments that ``fn`` changes in place.
+
+    A Tensor that ``fn`` reads from outside is compiled in until it changes, and then passed in.
+    """
+    compiled_in: dict[int, tuple[weakref.ref[Tensor], jax.Array]] = {}
+    passed_in: list[Tensor] = []
 
     @jax.jit
-    def compiled(*args: Any, **kwargs: Any) -> tuple[Any, dict[int, jax.Array]]:
-        tensors = _tensors((args, kwargs))
-        before = [tensor.array for tensor in tensors]
-        result = fn(*args, **kwargs)
-        return result, {i: t.array for i, t in enumerate(tensors) if t.array is not before[i]}
+    def compiled(
+        outside: list[jax.Array], args: Any, kwargs: Any
+    ) -> tuple[Any, dict[int, jax.Array]]:
+        tensors = _tensors((args, kwargs, passed_in[: len(outside)]))
+        with contextlib.ExitStack() as stack:
+            for tensor, array in zip(passed_in, outside, strict=False):
+                stack.enter_context(tensor.standing_for(array))
+            before = [tensor.array for tensor in tensors]
+            read = stack.enter_context(watching_reads())
+            result = jax.tree.map(lambda x: x, fn(*args, **kwargs))  # reads those that it returns
+            for key, tensor in list(read.items()):
+                if not isinstance(array := tensor.array, jax.core.Tracer):
+                    compiled_in[key] = weakref.ref(tensor), array
+            return result, {i: t.array for i, t in enumerate(tensors) if t.array is not before[i]}
 
     @functools.wraps(fn)
     def call(*args: Any, **kwargs: Any) -> Any:
-        result, changed = compiled(*args, **kwargs)
-        tensors = _tensors((args, kwargs)) if changed else []
+        for key, (reference, array) in list(compiled_in.items()):
+            if (tensor := reference()) is None or tensor.array is not array:
+                del compiled_in[key]
+                passed_in.extend([] if tensor is None else [tensor])
+        result, changed = compiled([tensor.array for tensor in passed_in], args, kwargs)
+        tensors = _tensors((args, kwargs, passed_in)) if changed else []
         for i in changed:
             if sum(tensors[i].may_share_storage(other) for other in tensors) > 1:
                 raise JaxopsError(

@@ -273,6 +273,22 @@ def test_to_static_writes_changed_arguments_back():
     assert step(state, 2.0) == 4 and step(state, 3.0) == 6 and state["total"].item() == 6
 
 
+def test_to_static_sees_changes_to_the_tensors_that_it_reads_from_outside():
+    weight, traces = jo.to_tensor([1.0, 2.0]), []
+    first = weight[0]
+
+    @jo.jit.to_static
+    def scaled(x):
+        traces.append(1)
+        return x * weight[1] + first + jo.to_tensor(100.0), weight
+
+    for step in range(4):
+        value, same = scaled(10.0)
+        assert value.item() == 121 + 11 * step and same.tolist() == [1 + step, 2 + step]
+        weight.add_(1)
+    assert len(traces) == 2
+
+
 def test_a_write_to_an_argument_under_plain_jit_stays_inside():
     x = jo.to_tensor([1.0])
     assert jax.jit(lambda x: x.add_(1))(x).item() == 2 and x.item() == 1

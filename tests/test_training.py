@@ -89,7 +89,7 @@ def test_flax_nnx_with_optax():
             self.hidden, self.output = map(nnx.Param, weights())
 
         def __call__(self, x):
-            return mlp(x, self.hidden[...], self.output[...])
+            return mlp(x, self.hidden, self.output[...])
 
     model = Model()
     trainer = nnx.Optimizer(model, amp.with_loss_scaling(optax.adam(0.05)), wrt=nnx.Param)

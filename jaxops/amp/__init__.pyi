@@ -3,6 +3,28 @@ import builtins
 from collections.abc import Sequence
 from typing import Any
 
+from jaxops.amp.casting import auto_cast as auto_cast
+from jaxops.amp.casting import decorate as decorate
+from jaxops.amp.scaler import GradScaler as GradScaler
+from jaxops.amp.scaler import with_loss_scaling as with_loss_scaling
 
-def check_finite_and_unscale(xs: Any, scale: Any, name: Any = None, *, out: Any = None) -> Any:
+def auto_cast(enable: builtins.bool = True, custom_white_list: Any = None, custom_black_list: Any = None, level: builtins.str = 'O1', dtype: Any = 'float16', use_promote: builtins.bool = True) -> Any:
+    'Run products, convolutions and attention in ``dtype``; norms, softmax and losses in float32.'
+
+def check_finite_and_unscale(xs: Any, scale: Any, name: Any = None, *, axis_name: builtins.str | Sequence[builtins.str] | None = None, master_grad: builtins.bool = False, out: Any = None) -> Any:
     'Divide each array in a pytree by ``scale``, and report whether any result is not finite.'
+
+def decorate(models: Any, *, level: builtins.str = 'O1', dtype: Any = 'float16', excluded_layers: Any = ()) -> Any:
+    'At ``"O2"``, the pytree with its float32 arrays cast to ``dtype``. Otherwise, as it is.'
+
+def revert_if(found_inf: Any, old: Any, new: Any, name: Any = None, *, out: Any = None) -> Any:
+    'The pytree ``old`` if ``found_inf``, and otherwise ``new``, without waiting for the device.'
+
+def scale_loss(loss: Any, scale: Any, name: Any = None, *, out: Any = None) -> Any:
+    '``loss * scale``, in float32 at least: float16 cannot hold the usual first scale.'
+
+def update_loss_scaling(x: Any, found_inf: Any, prev_loss_scaling: Any, num_good_steps: Any, num_bad_steps: Any, incr_every_n_steps: Any = 2000, decr_every_n_nan_or_inf: Any = 1, incr_ratio: Any = 2.0, decr_ratio: Any = 0.5, stop_update: Any = False, name: Any = None, *, out: Any = None) -> Any:
+    'The gradients ``x``, zeroed if they overflowed, and the next scale and counts of steps.'
+
+def with_loss_scaling(inner: Any, scaler: Any = None, axis_name: builtins.str | Sequence[builtins.str] | None = None) -> Any:
+    'An Optax transformation that unscales gradients for ``inner``, and skips those that overflow.'

@@ -142,7 +142,7 @@ def with_loss_scaling(
     try:
         import optax  # type: ignore[import-untyped, import-not-found, unused-ignore]
     except ImportError:
-        raise JaxopsError("with_loss_scaling needs Optax: pip install 'jaxops[optax]'") from None
+        raise JaxopsError("with_loss_scaling needs Optax: pip install optax") from None
     is_optax = isinstance(inner, optax.GradientTransformation)
     require(is_optax, "with_loss_scaling: inner", "be an Optax transformation", f"{inner!r:.80}")
     inner = optax.with_extra_args_support(inner)

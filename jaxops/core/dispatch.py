@@ -149,8 +149,8 @@ def prepare(op: Op, names: Sequence[str], values: Sequence[Any]) -> tuple[list[A
             return value.array
         if kind == _ARRAY or _is_ready(value, kind) or isinstance(value, Symbol):
             return value
-        if jax.export.is_symbolic_dim(value):
-            return jax.numpy.asarray(value)
+        if hasattr(value, "__jax_array__"):  # a Flax parameter, or a symbolic size
+            return value.__jax_array__()
         if type(value) is int:
             floats = any(dtypes.is_inexact(x.dtype) for x in values if hasattr(x, "dtype"))
             return convert.python_integer(value, name, floats)

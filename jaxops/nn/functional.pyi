@@ -41,7 +41,7 @@ def avg_pool2d(x: Any, kernel_size: builtins.int | Sequence[builtins.int], strid
 def avg_pool3d(x: Any, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: builtins.str | builtins.int | Sequence[builtins.int] | Sequence[Sequence[builtins.int]] = 0, ceil_mode: builtins.bool = False, exclusive: builtins.bool = True, divisor_override: Any = None, data_format: builtins.str = 'NCDHW', name: Any = None, *, out: Any = None) -> Any:
     '``avg_pool2d`` over three spatial axes.'
 
-def batch_norm(x: Any, running_mean: Any, running_var: Any, weight: Any = None, bias: Any = None, training: builtins.bool = False, momentum: Any = 0.9, epsilon: Any = 1e-05, data_format: builtins.str = 'NCHW', use_global_stats: builtins.bool | None = None, name: builtins.str | None = None) -> Any:
+def batch_norm(x: Any, running_mean: Any, running_var: Any, weight: Any = None, bias: Any = None, training: builtins.bool = False, momentum: Any = 0.9, epsilon: Any = 1e-05, data_format: builtins.str = 'NCHW', use_global_stats: builtins.bool | None = None, name: builtins.str | None = None, *, axis_name: builtins.str | Sequence[builtins.str] | None = None) -> Any:
     'Batch normalisation that updates the running statistics in place while training.'
 
 def bilinear(x1: Any, x2: Any, weight: Any, bias: Any = None, name: Any = None, *, out: Any = None) -> Any:

@@ -16,7 +16,7 @@ def as_strided(x: Any, shape: Sequence[builtins.int], stride: Sequence[builtins.
 def assign(x: Any, name: Any = None, *, out: Any = None) -> Any:
     'A copy of ``x``. ``jaxops.assign`` can also write it to an output.'
 
-def batch_norm(x: Any, running_mean: Any, running_var: Any, weight: Any = None, bias: Any = None, training: builtins.bool = False, momentum: Any = 0.9, epsilon: Any = 1e-05, data_format: builtins.str = 'NCHW', use_global_stats: builtins.bool | None = None, name: Any = None, *, out: Any = None) -> Any:
+def batch_norm(x: Any, running_mean: Any, running_var: Any, weight: Any = None, bias: Any = None, training: builtins.bool = False, momentum: Any = 0.9, epsilon: Any = 1e-05, data_format: builtins.str = 'NCHW', use_global_stats: builtins.bool | None = None, name: Any = None, *, axis_name: builtins.str | Sequence[builtins.str] | None = None, out: Any = None) -> Any:
     'Batch normalisation as a pure function: it returns the new running statistics.'
 
 def embedding(x: Any, weight: Any, padding_idx: builtins.int | None = None, scale_grad_by_freq: builtins.bool = False, name: Any = None, *, out: Any = None) -> Any:

@@ -68,7 +68,9 @@ def _unrolled(step: Step, pred: Any, values: Any, max_trips: int | None) -> tupl
     return pred, values
 
 
-def _compiled(step: Step, pred: Any, values: Any, max_trips: int | None, done: int = 0) -> tuple[Any, Any]:
+def _compiled(
+    step: Step, pred: Any, values: Any, max_trips: int | None, done: int = 0
+) -> tuple[Any, Any]:
     def advance(state: Any) -> Any:
         _, trip, old = state
         pred, new = step(trip, old)

@@ -90,3 +90,36 @@ def test_two_processes_match_one(on_four_devices):
     eager = F.cross_entropy(jaxops.flatten(images, 1), labels), jaxops.sum(labels)
     for result in results:
         assert_same(result, (on_four_devices(on_one_device, "conv_net", True), eager))
+
+
+def check_executor():
+    static, rng = jaxops.static, np.random.default_rng(0)
+    main, startup = static.Program(), static.Program()
+    with static.program_guard(main, startup):
+        x, labels = static.data("x", [None, 2, 6, 6]), static.data("labels", [None], "int64")
+        running = [static.create_global_var([3], v, "float32", True) for v in (0, 1)]
+        y = F.conv2d(x, static.create_parameter([3, 2, 3, 3], "float32"))
+        y = F.dropout(F.batch_norm(y, *running, training=True).tanh(), 0.2)
+        loss = F.cross_entropy(y.mean([2, 3]), labels)
+        static.minimize(loss, "adam", 0.1)
+    feeds = [
+        {"x": rng.standard_normal((n, 2, 6, 6), np.float32), "labels": rng.integers(0, 3, n)}
+        for n in (7, 8, 8)  # 7 does not divide
+    ]
+
+    def trained(executor):
+        jaxops.seed(0)
+        with static.scope_guard(static.Scope()):
+            executor.run(startup)
+            losses = [executor.run(main, feed, [loss])[0] for feed in feeds]
+            state = main.state_dict()
+            (last,) = executor.run(main, feeds[-1], [y], return_numpy=False)
+        return (losses, state), last.array
+
+    (got, split), (want, _) = trained(static.Executor(mesh=make_mesh())), trained(static.Executor())
+    assert_same(got, want)
+    assert [shard.data.shape[0] for shard in split.addressable_shards] == [2] * 4
+
+
+def test_the_executor_runs_a_program_data_parallel(on_four_devices):
+    on_four_devices(check_executor)

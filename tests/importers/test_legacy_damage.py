@@ -81,7 +81,7 @@ def test_another_model_s_parameters(tmp_path):
 
 def test_without_protobuf_the_error_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "google.protobuf.message", None)
-    refused(extract("classifier", tmp_path), r"pip install 'jaxops\[legacy\]'")
+    refused(extract("classifier", tmp_path), "pip install protobuf")
 
 
 def _change_a_byte(content, rng):

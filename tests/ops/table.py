@@ -34,12 +34,11 @@ class Row:
         if self.is_quick and not in_full:
             skip = {"tensor", "vmap", "program", "fwd", "rev2", *options.get("skip", ())}
             options = options | {"skip": skip, "dtypes": ["float64"]}
+        check_op(self.op, *self.args, kwargs=self.kwargs, reference=self.reference, **options)
+
+    def reference(self, *args, **kwargs):
         named = inspect.signature(self.ref).parameters if inspect.isfunction(self.ref) else ()
-
-        def reference(*args, **kwargs):
-            return self.ref(*args, **{k: v for k, v in kwargs.items() if k in named})
-
-        check_op(self.op, *self.args, kwargs=self.kwargs, reference=reference, **options)
+        return self.ref(*args, **{k: v for k, v in kwargs.items() if k in named})
 
 
 class Refusal:

@@ -77,7 +77,7 @@ def parse(content: bytes) -> list[BlockDescription]:
     try:
         from google.protobuf.message import DecodeError
     except ImportError:
-        raise JaxopsError("a .pdmodel needs protobuf: pip install 'jaxops[legacy]'") from None
+        raise JaxopsError("a .pdmodel needs protobuf: pip install protobuf") from None
     try:
         program = program_class().FromString(content)
     except (DecodeError, RecursionError):  # protobuf in pure Python recurses into unknown groups

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxops import dtypes
@@ -34,10 +36,14 @@ def _by_axis(index: Sequence[Any], ndim: int) -> Iterator[tuple[int, Any]]:
 
 
 def _check_index(a: Arguments) -> None:
-    arrays = iter(a.arrays)
-    for axis, item in _by_axis(a.index, a.x.ndim):
+    require(isinstance(a.index, tuple), "index", "be a tuple", repr(a.index))
+    wanted = sum(item == ARRAY or type(item) is int for item in a.index)
+    given = len(jax.tree.leaves(a.arrays))
+    require(given == wanted, "arrays", f"hold the {wanted} that index asks for", given)
+    arrays, shape = iter(a.arrays), np.shape(a.x)
+    for axis, item in _by_axis(a.index, len(shape)):
         if item == ARRAY:
-            size = a.x.shape[axis]
+            size = shape[axis]
             require_in_range(next(arrays), f"the index of axis {axis}", -size, size)
         elif type(item) is int:
             next(arrays)

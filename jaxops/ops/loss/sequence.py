@@ -117,7 +117,9 @@ def _ctc_forward(stay: Array, emit: Array, ids: Array, running: Array) -> Array:
 def _check_ctc(a: Arguments) -> None:
     if len(shape := np.shape(a.log_probs)) == 3:
         used = _check_batch(a, a.labels, "labels", shape[0], shape[2])
-        refuse_values(used, "labels", "not hold the blank", lambda ids: ids == a.blank)
+        refuse_values(
+            used, "labels", "not hold the blank", lambda ids: ids == as_int(a.blank, "blank")
+        )
 
 
 @nn_op(check=_check_ctc)
