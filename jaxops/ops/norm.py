@@ -1,11 +1,9 @@
 """Normalisation."""
 
-import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -22,48 +20,20 @@ from jaxops.core.checks import (
 from jaxops.core.meshes import AxisName, require_axis_name
 from jaxops.core.promotion import result_dtype, widen
 from jaxops.errors import JaxopsError
+from jaxops.ops.moments import Pool, moments, rescaled
 from jaxops.ops.pool.forms import window_sums
 from jaxops.ops.unary import inverse_sqrt
 from jaxops.ops.windows import channel_axis_of, window_along
 
 
-def _mean(x: Array, axes: tuple[int, ...], axis_name: AxisName = None) -> Array:
-    mean = x.sum(axes, keepdims=True) / max(math.prod(x.shape[axis] for axis in axes), 1)
-    return mean if axis_name is None else jax.lax.pmean(mean, axis_name)
+def _shaped(x: Array, shape: Sequence[int], *parameters: Array | None) -> list[Any]:
+    return [None if p is None else p.astype(x.dtype).reshape(shape) for p in parameters]
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
-def _standardise(
-    x: Array, epsilon: Array, axes: tuple[int, ...], axis_name: AxisName = None
-) -> tuple[Array, Array, Array]:
-    """``(x - mean) / sqrt(variance + epsilon)``, the mean and the biased variance."""
-    mean = _mean(x, axes, axis_name)
-    centred = x - mean
-    variance = _mean(centred * centred, axes, axis_name)
-    return centred * inverse_sqrt(variance + epsilon), mean, variance
-
-
-@_standardise.defjvp
-def _standardise_jvp(
-    axes: tuple[int, ...],
-    axis_name: AxisName,
-    primals: tuple[Array, Array],
-    tangents: tuple[Array, Array],
-) -> tuple[tuple[Array, Array, Array], tuple[Array, Array, Array]]:
-    """Transposes into the usual backward pass: two reductions and one elementwise step."""
-    (x, epsilon), (dx, d_epsilon) = primals, tangents
-    y, mean, variance = _standardise(x, epsilon, axes, axis_name)
-    inverse = inverse_sqrt(variance + epsilon)
-    d_mean, overlap = _mean(dx, axes, axis_name), _mean(y * dx, axes, axis_name)
-    dy = inverse * (dx - d_mean - y * (overlap + 0.5 * inverse * d_epsilon))
-    d_variance = overlap * (2 * jnp.sqrt(variance + epsilon))
-    return (y, mean, variance), (dy, d_mean, d_variance)
-
-
-def _affine(x: Array, weight: Array | None, bias: Array | None, shape: Sequence[int]) -> Array:
-    if weight is not None:
-        x = x * weight.astype(x.dtype).reshape(shape)
-    return x if bias is None else x + bias.astype(x.dtype).reshape(shape)
+def _by_channel(
+    x: Array, mean: Array, inverse: Array, weight: Array | None, bias: Array | None
+) -> Array:
+    return rescaled(x, mean, inverse if weight is None else inverse * weight, None, bias)
 
 
 def _trailing_axes(
@@ -102,8 +72,10 @@ def layer_norm(
     """
     require_float(x=x)
     axes, wide = _trailing_axes(x, normalized_shape, weight=weight, bias=bias), widen(x, x.dtype)
-    y, _, _ = _standardise(wide, as_scalar(epsilon, "epsilon", wide.dtype), axes)
-    return _affine(y, weight, bias, x.shape[axes[0] :]).astype(x.dtype)
+    mean, variance = moments(wide, Pool(axes))
+    inverse = inverse_sqrt(variance + as_scalar(epsilon, "epsilon", wide.dtype))
+    weight, bias = _shaped(wide, x.shape[axes[0] :], weight, bias)
+    return rescaled(wide, mean, inverse, weight, bias).astype(x.dtype)
 
 
 @nn_op
@@ -124,9 +96,9 @@ def rms_norm(
     """
     require_float(input=input)
     axes, wide = _trailing_axes(input, normalized_shape, weight=weight), widen(input, input.dtype)
-    inverse = inverse_sqrt(_mean(wide * wide, axes) + as_scalar(eps, "eps", wide.dtype))
-    y = _affine(wide * inverse, weight, None, input.shape[axes[0] :])
-    return y.astype(input.dtype), inverse.ravel()
+    inverse = inverse_sqrt(Pool(axes).mean(jnp.square(wide)) + as_scalar(eps, "eps", wide.dtype))
+    (weight,) = _shaped(wide, input.shape[axes[0] :], weight)
+    return rescaled(wide, None, inverse, weight, None).astype(input.dtype), inverse.ravel()
 
 
 def _normalise_groups(
@@ -136,12 +108,10 @@ def _normalise_groups(
     if not x.size:
         return x
     wide = widen(x, x.dtype)
-    if axis == 1:
-        y, _, _ = _standardise(wide.reshape(x.shape[0], groups, -1), epsilon, (2,))
-    else:
-        grouped = wide.reshape(x.shape[0], -1, groups, x.shape[axis] // groups)
-        y, _, _ = _standardise(grouped, epsilon, (1, 3))
-    return _affine(y.reshape(x.shape), weight, bias, shape).astype(x.dtype)
+    spatial = tuple(i for i in range(1, x.ndim) if i != axis)
+    mean, variance = moments(wide, Pool(spatial, group=(axis, x.shape[axis] // groups)))
+    affine = _shaped(wide, shape, weight, bias)
+    return _by_channel(wide, mean, inverse_sqrt(variance + epsilon), *affine).astype(x.dtype)
 
 
 @nn_op(aliases=["group_norm"])
@@ -297,13 +267,12 @@ def batch_norm(
     if uses_batch_statistics(training, use_global_stats):
         require_axis_name(axis_name)
         others = tuple(i for i in range(x.ndim) if i != axis)
-        y, mean, variance = _standardise(wide, eps, others, axis_name)
+        mean, variance = moments(wide, Pool(others, axis_name))
         running_mean, running_var = blend(running_mean, mean), blend(running_var, variance)
     elif running_mean is None or running_var is None:
         raise JaxopsError("running_mean and running_var must be given for inference, received None")
     else:
-        mean, variance = (s.astype(wide.dtype).reshape(shape) for s in (running_mean, running_var))
-        y = (wide - mean) * inverse_sqrt(variance + eps)
-    y = _affine(y, weight, bias, shape).astype(x.dtype)
+        mean, variance = _shaped(wide, shape, running_mean, running_var)
     inverse = inverse_sqrt(variance + eps)
+    y = _by_channel(wide, mean, inverse, *_shaped(wide, shape, weight, bias)).astype(x.dtype)
     return BatchNormResult(y, running_mean, running_var, mean.ravel(), inverse.ravel())

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops import dtypes
-from jaxops.ops.conv.forms import Convolution
+from jaxops.ops.conv.native import Convolution
 from jaxops.ops.conv.primitive import convolve
 from jaxops.ops.numerics import extreme
 from jaxops.ops.windows import MAX_UNROLLED_TAPS, Window
