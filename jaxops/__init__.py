@@ -1,6 +1,8 @@
 """Differentiable ops on JAX, with the names and meanings of PaddlePaddle 3.3."""
 
+import importlib
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING, Any
 
 from jax.numpy import finfo, iinfo, newaxis
 
@@ -17,7 +19,6 @@ from jaxops import (
     optimizer,
     signal,
     static,
-    testing,
     vision,
 )
 from jaxops.core import op
@@ -46,6 +47,15 @@ from jaxops.static.parameters import ParamAttr
 from jaxops.tensor import Tensor, to_tensor
 from jaxops.transforms import grad, value_and_grad
 
+if TYPE_CHECKING:
+    from jaxops import testing
+
 __version__ = "0.1.0"
 
 globals().update(published(""))
+
+
+def __getattr__(name: str) -> Any:
+    if name == "testing":  # few programs need it, so it is imported late
+        return importlib.import_module("jaxops.testing")
+    raise AttributeError(f"module 'jaxops' has no attribute {name!r}")

@@ -23,7 +23,6 @@ from jaxops import nn as nn
 from jaxops import optimizer as optimizer
 from jaxops import signal as signal
 from jaxops import static as static
-from jaxops import testing as testing
 from jaxops import vision as vision
 from jaxops.core import op as op
 from jaxops.core.generator import seed as seed
@@ -56,6 +55,7 @@ from jaxops.tensor import Tensor as Tensor
 from jaxops.tensor import to_tensor as to_tensor
 from jaxops.transforms import grad as grad
 from jaxops.transforms import value_and_grad as value_and_grad
+from jaxops import testing as testing
 __version__: builtins.str
 
 def abs(x: Any, name: Any = None, *, out: Any = None) -> Any:

@@ -1,5 +1,7 @@
 """The errors that jaxops raises. Each is a ``ValueError``, and the built-in that fits it best."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 
@@ -37,6 +39,19 @@ class TracingError(JaxopsError, RuntimeError):
 
 class UnknownValueError(TracingError, ArgumentTypeError):
     """A value that decides a shape or an attribute is being traced, so it is not known."""
+
+
+class MissingLibraryError(JaxopsError, ImportError):
+    """An optional library is not installed."""
+
+
+@contextlib.contextmanager
+def needing(library: str, purpose: str) -> Iterator[None]:
+    """Around the import of an optional library."""
+    try:
+        yield
+    except ImportError:
+        raise MissingLibraryError(f"{purpose} needs {library}: pip install {library}") from None
 
 
 @dataclass(slots=True)

@@ -88,8 +88,8 @@ def stub_of(name, function, as_method=False):
 def module_stub(source, functions):
     """The module's own imports, as re-exports, and then its ops."""
     lines = [HEADER]
-    for node in ast.parse(source.read_text()).body:
-        if isinstance(node, ast.ImportFrom):
+    for node in ast.walk(ast.parse(source.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module != "typing":
             for alias in node.names:
                 if alias.asname:
                     lines += [

@@ -13,7 +13,7 @@ from jaxops.core import publish
 from jaxops.core.checks import as_int, require, require_choice
 from jaxops.core.definition import Arguments
 from jaxops.core.meshes import AxisName
-from jaxops.errors import JaxopsError, blaming
+from jaxops.errors import blaming, needing
 from jaxops.ops import amp
 
 _STATE = ("loss_scaling", "num_good_steps", "num_bad_steps")
@@ -139,10 +139,8 @@ def with_loss_scaling(
     >>> sgd.update(jax.grad(state.scaler.scale)(1.0), state)[0].tolist()
     -0.5
     """
-    try:
+    with needing("optax", "with_loss_scaling"):
         import optax  # type: ignore[import-untyped, import-not-found, unused-ignore]
-    except ImportError:
-        raise JaxopsError("with_loss_scaling needs Optax: pip install optax") from None
     is_optax = isinstance(inner, optax.GradientTransformation)
     require(is_optax, "with_loss_scaling: inner", "be an Optax transformation", f"{inner!r:.80}")
     inner = optax.with_extra_args_support(inner)

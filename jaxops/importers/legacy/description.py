@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from jaxops.errors import JaxopsError
+from jaxops.errors import JaxopsError, needing
 from jaxops.static.op_types import _DTYPE_CODES
 
 NEWEST_MAJOR_VERSION = 3
@@ -74,10 +74,8 @@ class BlockDescription:
 
 def parse(content: bytes) -> list[BlockDescription]:
     """The program's blocks. The first is the outermost."""
-    try:
+    with needing("protobuf", "a .pdmodel"):
         from google.protobuf.message import DecodeError
-    except ImportError:
-        raise JaxopsError("a .pdmodel needs protobuf: pip install protobuf") from None
     try:
         program = program_class().FromString(content)
     except (DecodeError, RecursionError):  # protobuf in pure Python recurses into unknown groups

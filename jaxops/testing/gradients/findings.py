@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxops.errors import needing
 from jaxops.testing.gradients.problem import Leaf, Vector
 
 
@@ -69,7 +70,8 @@ class GradientError(AssertionError):
 
     def plot(self, path: str | None = None) -> Any:
         """A Matplotlib figure of where in the input the error lies, saved if ``path`` is given."""
-        from matplotlib.figure import Figure
+        with needing("matplotlib", "plot"):
+            from matplotlib.figure import Figure
 
         if self.error_map is None:
             raise ValueError("this failure has no map: it does not belong to one input array")
