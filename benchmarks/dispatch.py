@@ -37,5 +37,5 @@ if __name__ == "__main__":
     print("| µs | jax.jit | function | Tensor | Executor |\n|---|---|---|---|---|")
     for name, pair in OPS.items():
         calls = interfaces(*pair).values()
-        times = [median_seconds(call, jax.block_until_ready, 1, 500) for call in calls]
+        times = [median_seconds(call, jax.block_until_ready, 0.3, 500) for call in calls]
         print(f"| {name} |", *(f"{1e6 * t:.1f} ({t / times[0]:.2f}x) |" for t in times))

@@ -99,3 +99,14 @@ def test_gpu_and_tpu_keep_the_native_form(native):
     for platform in ("cpu", "cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert (f"hlo.{native}" in text) == (platform != "cpu")
+
+
+def test_constants_may_be_operands_under_any_transform():
+    one = jax.numpy.ones(2)
+
+    def fn(x):
+        return x * jo.sum(jo.add(one, one)) + jo.full([], 1.0)
+
+    for transform in (jax.jit, jax.checkpoint, lambda fn: jax.jit(jax.vmap(fn))):
+        assert transform(fn)(one).tolist() == [5, 5]
+    assert jax.jit(jax.grad(fn))(1.0) == jax.grad(fn)(1.0) == 4

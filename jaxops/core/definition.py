@@ -16,7 +16,7 @@ from jax import Array
 from jaxops.core import autocast
 from jaxops.core.generator import as_key
 from jaxops.core.meshes import on_any_mesh, whole
-from jaxops.core.staging import concrete
+from jaxops.core.staging import concrete, outermost_jit
 from jaxops.errors import ArgumentTypeError, JaxopsError
 
 Scalar: TypeAlias = Array | float
@@ -137,7 +137,8 @@ class Kernel:
 
         body.__name__ = body.__qualname__ = f"jaxops.{op.path}"
         # zeros_like and its kind read no operand, but must run on their operand's devices.
-        compiled = jax.jit(on_any_mesh(body), keep_unused=op.creates or not op.differentiable)
+        traced, keep_unused = on_any_mesh(body), op.creates or not op.differentiable
+        compiled = jax.jit(traced, keep_unused=keep_unused)
 
         def run_either_way(*operands: Any) -> Any:
             if op.dynamic is not None and op.dynamic(self.arguments(operands)):
@@ -151,6 +152,10 @@ class Kernel:
         self.run: Callable[..., Any] = compiled if op.dynamic is None else run_either_way
         if op.verify is not None:
             self.run = self._verified(body, op.verify)
+        self.run_outermost = self.run
+        """The same, but faster, outside any transform."""
+        if self.run is compiled:
+            self.run_outermost = outermost_jit(traced, keep_unused=keep_unused)
 
     def _verified(
         self, body: Callable[..., Any], verify: Callable[[Arguments, Any], Faults]

@@ -17,14 +17,16 @@ from jaxops.core.handles import Box, Handle, Symbol
 from jaxops.errors import ArgumentTypeError, JaxopsError, UnknownValueError
 from jaxops.places import as_place
 
-_ARRAY, _BOX, _NUMBER, _OTHER = range(4)
+_ARRAY, _TRACER, _BOX, _NUMBER, _OTHER = range(5)
 
 
 class _Kinds(dict[type, int]):
     """The kind of each type. One lookup is cheaper than a chain of ``isinstance``."""
 
     def __missing__(self, cls: type) -> int:
-        if issubclass(cls, jax.Array | jax.core.Tracer):
+        if issubclass(cls, jax.core.Tracer):
+            kind = _TRACER
+        elif issubclass(cls, jax.Array):
             kind = _ARRAY
         elif cls in (float, bool, complex, type(None)):
             kind = _NUMBER
@@ -71,7 +73,8 @@ def entry_point(op: Op) -> Callable[..., Any]:
                     kind = _KINDS[type(value)]
                     if kind == _BOX:
                         box, value = value, value.array
-                    elif kind != _ARRAY and not (operands and _is_ready(value, kind)):
+                        kind = _KINDS[type(value)]
+                    if kind != _ARRAY and not (operands and _is_ready(value, kind)):
                         break
                     operands.append(value)
                 else:
@@ -79,8 +82,12 @@ def entry_point(op: Op) -> Callable[..., Any]:
                         return _call_in_any_mode(binding, kernel, args)
                     if op.check is not None:
                         kernel.check(operands)
-                    result = kernel.run(*operands)
-                    return result if box is None else _boxed(result, box, kernel)
+                    try:
+                        result = kernel.run_outermost(*operands)
+                        return result if box is None else _boxed(result, box, kernel)
+                    except ValueError:  # trying costs less than asking first
+                        if staging.is_outermost():
+                            raise
             return _call_in_any_mode(binding, kernel, args)
         except JaxopsError as error:
             error.op = op.name  # as `blaming` does, without its cost on every call
@@ -114,7 +121,7 @@ def _gather_arrays(args: tuple[Any, ...], start: int) -> tuple[Any, ...]:
 
 
 def _boxed(result: Any, box: Box, kernel: Kernel) -> Any:
-    if _KINDS[type(result)] != _ARRAY:
+    if _KINDS[type(result)] > _TRACER:
         boxed = jax.tree.map(type(box), result)
         if kernel.op.view:
             for i, piece in enumerate(boxed):
@@ -147,7 +154,7 @@ def prepare(op: Op, names: Sequence[str], values: Sequence[Any]) -> tuple[list[A
         if kind == _BOX:
             boxes.append(value)
             return value.array
-        if kind == _ARRAY or _is_ready(value, kind) or isinstance(value, Symbol):
+        if kind <= _TRACER or _is_ready(value, kind) or isinstance(value, Symbol):
             return value
         if hasattr(value, "__jax_array__"):  # a Flax parameter, or a symbolic size
             return value.__jax_array__()
@@ -157,7 +164,7 @@ def prepare(op: Op, names: Sequence[str], values: Sequence[Any]) -> tuple[list[A
         return convert.host_array(value, name)
 
     def tree(name: str, value: Any) -> Any:
-        if type(value) is list and all(_KINDS[type(x)] == _ARRAY for x in value):
+        if type(value) is list and all(_KINDS[type(x)] <= _TRACER for x in value):
             return value
         return jax.tree.map(functools.partial(leaf, name), value, is_leaf=_is_handle)
 
@@ -225,4 +232,4 @@ def run(kernel: Kernel, operands: Sequence[Any]) -> Any:
     kernel.check(operands)
     if kernel.needs_key(operands):
         operands = kernel.with_key(operands, generator.next_key())
-    return kernel.run(*operands)
+    return (kernel.run_outermost if staging.is_outermost() else kernel.run)(*operands)

@@ -1,12 +1,13 @@
 """What is being recorded right now: a jaxpr by JAX, or a Program by us."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, Protocol
 
 import jax
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 from jaxops.errors import UnknownValueError
 
@@ -34,6 +35,8 @@ def recording(program: Recorder | None) -> Iterator[None]:
 
 
 _probe = jax.jit(lambda: False)
+with jax.core.eval_context():
+    _NO_TRANSFORM = get_opaque_trace_state()
 
 
 def is_staging() -> bool:
@@ -67,3 +70,16 @@ def known(value: Any, argument: str, fix: str = "pass size=") -> np.ndarray:
             f"jit or vmap, or when other processes hold some of them: {fix}"
         )
     return values
+
+
+def outermost_jit(fn: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """``jax.jit`` with the CPU's widest vectors: up to twice as fast elementwise, with AVX-512.
+
+    JAX refuses such options, with a ``ValueError``, inside another ``jit``.
+    """
+    return jax.jit(fn, compiler_options={"xla_cpu_prefer_vector_width": 512}, **options)
+
+
+def is_outermost() -> bool:
+    """Whether no JAX transform is active."""
+    return bool(get_opaque_trace_state() == _NO_TRANSFORM)

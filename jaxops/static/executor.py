@@ -1,5 +1,7 @@
 """Running Programs."""
 
+import contextlib
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,10 +16,12 @@ from jaxops.places import Place, as_place
 from jaxops.static.feeding import checked_feed, conforming
 from jaxops.static.guards import program_or_default
 from jaxops.static.program import Program
-from jaxops.static.replay import replay_of
+from jaxops.static.replay import Replay, replay_of
 from jaxops.static.scope import Scope, scope_or_global
 from jaxops.static.variable import Variable
 from jaxops.tensor import Tensor
+
+_type_of = operator.attrgetter("shape", "dtype", "sharding")
 
 
 def _refuse_missing(variable: Variable) -> None:
@@ -59,6 +63,17 @@ class Executor:
             value = conforming(value, spec, f"scope variable {variable.name!r}")
         return value if value.sharding == self._whole else jax.device_put(value, self._whole)
 
+    def _state(self, replay: Replay, fed: Mapping[str, Any], scope: Scope) -> dict[str, Any]:
+        """The inputs that are not fed. They are checked one by one only if their types changed."""
+        names = [name for name in replay.names if name not in fed]
+        values = scope.values(map(replay.scope_names.get, names))
+        with contextlib.suppress(AttributeError):  # one has no value
+            if replay.last_checked == (self._whole, names, [*map(_type_of, values)]):
+                return dict(zip(names, values, strict=True))
+        state = {v.name: self._from_scope(v, scope) for v in replay.inputs if v.name not in fed}
+        replay.last_checked = self._whole, names, [*map(_type_of, state.values())]
+        return state
+
     def _from_feed(self, variable: Variable, value: Any, must_copy: bool) -> Any:
         if isinstance(value, np.ndarray):
             # A new object, since JAX may remember this one as narrowed to 32 bits.
@@ -92,13 +107,9 @@ class Executor:
             replay, fed = replay_of(block, fetch_list), checked_feed(block.vars, feed)
             # JAX may keep NumPy's memory in a result; that is safe only if we copy all results.
             must_copy = bool(replay.state) or not return_numpy
-            inputs = replay.constants()
-            for variable in replay.inputs:
-                name = variable.name
-                if name in fed:
-                    inputs[name] = self._from_feed(variable, fed[name], must_copy)
-                else:
-                    inputs[name] = self._from_scope(variable, scope)
+            inputs = replay.constants() | self._state(replay, fed, scope)
+            for name in fed.keys() & replay.names:
+                inputs[name] = self._from_feed(block.vars[name], fed[name], must_copy)
             key = generator.next_key() if replay.graph.draws else None
             with jax.default_device(self._device):
                 results, checks = replay.graph.run(inputs, key)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxops.core import autocast
-from jaxops.core.staging import is_staging, recording
+from jaxops.core.staging import is_outermost, is_staging, outermost_jit, recording
 from jaxops.errors import JaxopsError, UnknownValueError
 from jaxops.static import differentiation
 from jaxops.static.evaluation import Check, Run, as_arrays, draws, evaluate
@@ -23,6 +23,7 @@ class _Stage(NamedTuple):
     inputs: list[str]
     outputs: list[str]
     run: Callable[..., tuple[list[Any], list[Check]]]
+    run_outermost: Callable[..., tuple[list[Any], list[Check]]]
 
 
 class _CutError(Exception):
@@ -65,7 +66,8 @@ def _stage(steps: Sequence[Operation], wanted: Sequence[str], compiles: bool) ->
             raise
         return as_arrays([values[name] for name in outputs]), checks
 
-    return _Stage(inputs, outputs, jax.jit(program) if compiles else program)
+    runs = (jax.jit(program), outermost_jit(program)) if compiles else (program, program)
+    return _Stage(inputs, outputs, *runs)
 
 
 class Graph:
@@ -102,7 +104,8 @@ class Graph:
                 for stage in self._stages:
                     for check in checks:  # a later stage may read a bad value on the host
                         check.run()
-                    results, checks = stage.run([values[name] for name in stage.inputs], key)
+                    run = stage.run_outermost if is_outermost() else stage.run
+                    results, checks = run([values[name] for name in stage.inputs], key)
                     values.update(zip(stage.outputs, results, strict=True))
                 return [values[name] for name in self.results], checks
             except _CutError as cut:

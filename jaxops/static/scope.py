@@ -1,7 +1,7 @@
 """Scopes, which keep values by name between runs, and ops that run straight on one."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -56,6 +56,9 @@ class Scope:
 
     def find_var(self, name: str) -> ScopeVariable | None:
         return self._variables.get(name)
+
+    def values(self, names: Iterable[Any]) -> list[Any]:
+        return [found and found.array for found in map(self._variables.get, names)]
 
     def value(self, name: str) -> jax.Array | None:
         return self._variables[name].array if name in self._variables else None
