@@ -2,13 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 from jaxops import dtypes
 from jaxops.core import Scalar, op
@@ -16,20 +17,21 @@ from jaxops.core.checks import as_axis, is_fixed, require, require_broadcastable
 from jaxops.core.meshes import unless_split, varying_like
 from jaxops.core.promotion import inexact_dtype, result_dtype, widen
 from jaxops.dtypes import DType, DTypeLike
+from jaxops.ops import octets
+from jaxops.ops.octets import Combine
 from jaxops.ops.reduction import index_dtype, overflow_check, total_dtype
 
-_Combine: TypeAlias = Callable[[Any, Any], Any]
 _ROWS_AT_ONCE = 8  # enough to fill a vector, and few enough for XLA to compile the loop whole
 _CHUNK = 1000  # not a power of two, at which the rows of a block would share cache sets
 
 
-def _stepwise(combine: _Combine, identity: Any, xs: Any) -> Any:
+def _stepwise(combine: Combine, identity: Any, xs: Any) -> Any:
     """Scan along the first axis, one step at a time."""
     start = jax.tree.map(lambda x, e: jnp.full_like(x[0], e), xs, identity)
     return lax.scan(lambda total, x: (combine(total, x),) * 2, start, xs)[1]
 
 
-def _by_rows(combine: _Combine, identity: Any, xs: Any, in_order: bool) -> Any:
+def _by_rows(combine: Combine, identity: Any, xs: Any, in_order: bool) -> Any:
     """Scan the rows of matrices. Long rows go in chunks, which also keeps rounding errors small."""
     count, length = jax.tree.leaves(xs)[0].shape
     if in_order or length <= 4 * _CHUNK:
@@ -48,7 +50,27 @@ def _by_rows(combine: _Combine, identity: Any, xs: Any, in_order: bool) -> Any:
     return jax.tree.map(lambda x: x.reshape(count, -1)[:, :length], results)
 
 
-def running(combine: _Combine, identity: Any, xs: Any, axis: int, in_order: bool = False) -> Any:
+_IN_RUNS = (jnp.add, jnp.maximum, jnp.minimum)
+"""Cheap enough to apply eight times over. Of these, only sums are ever differentiated."""
+
+
+def _sums_in_runs(x: Array, reverse: bool) -> Array:
+    return octets.scanned(jnp.add, 0, x, reverse=reverse)
+
+
+# Along the last axis. The transpose that JAX would derive from the masks is several times slower.
+_sums_p = Primitive("jaxops_running_sums")
+_sums_p.def_impl(_sums_in_runs)
+_sums_p.def_abstract_eval(lambda x, reverse: x)
+mlir.register_lowering(_sums_p, mlir.lower_fun(_sums_in_runs, multiple_results=False))
+ad.deflinear2(_sums_p, lambda cotangent, _, reverse: [_sums_p.bind(cotangent, reverse=not reverse)])
+batching.primitive_batchers[_sums_p] = lambda operands, axes, reverse: (
+    _sums_p.bind(jnp.moveaxis(operands[0], axes[0], 0), reverse=reverse),
+    0,
+)
+
+
+def running(combine: Combine, identity: Any, xs: Any, axis: int, in_order: bool = False) -> Any:
     """Accumulate an array, or a tuple of them, with an associative function.
 
     ``in_order`` asks the CPU form to combine strictly from the left.
@@ -69,6 +91,12 @@ def running(combine: _Combine, identity: Any, xs: Any, axis: int, in_order: bool
         results = _by_rows(combine, identity, rows, in_order)
         return jax.tree.map(lambda x: jnp.moveaxis(x.reshape(moved), -1, axis), results)
 
+    def in_runs(x: Array) -> Array:
+        rows = jnp.moveaxis(x, axis, -1)
+        if combine is jnp.add:
+            return jnp.moveaxis(_sums_p.bind(rows, reverse=False), -1, axis)
+        return jnp.moveaxis(octets.scanned(combine, identity, rows), -1, axis)
+
     def native(xs: Any) -> Any:
         if combine is jnp.add:
             return lax.cumsum(xs, axis)
@@ -78,7 +106,8 @@ def running(combine: _Combine, identity: Any, xs: Any, axis: int, in_order: bool
         is_short = length <= 4 * _CHUNK
         if is_short and math.prod(shape[axis + 1 :]) >= _ROWS_AT_ONCE:
             return in_steps(xs)
-        return unless_split(xs, alone=by_rows, split=in_steps if in_order or is_short else native)
+        alone = in_runs if combine in _IN_RUNS and octets.is_large(xs) else by_rows
+        return unless_split(xs, alone=alone, split=in_steps if in_order or is_short else native)
 
     return lax.platform_dependent(
         varying_like(xs), cpu=on_cpu if is_fixed(*shape) else native, default=native
@@ -142,6 +171,20 @@ def logcumsumexp(x: Array, axis: int | None = None, dtype: DTypeLike | None = No
     return (peaks + jnp.log(factors)).astype(total)
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _as_taken(axis: int, values: Array, x: Array, indices: Array) -> Array:
+    """``values``, which ``x`` holds at ``indices``. Only derivatives gather."""
+    return values
+
+
+@_as_taken.defjvp
+def _as_taken_jvp(axis: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    slopes = jnp.take_along_axis(
+        tangents[1], primals[2], axis, mode="promise_in_bounds", wrap_negative_indices=False
+    )
+    return _as_taken(axis, *primals), slopes
+
+
 def _running_extreme(
     x: Array, axis: int | None, dtype: DTypeLike, *, largest: bool
 ) -> tuple[Array, Array]:
@@ -151,16 +194,17 @@ def _running_extreme(
     if not wide.ndim:
         return wide.astype(own), jnp.zeros((), integer)
 
-    def better(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-        wins = (b[0] >= a[0] if largest else b[0] <= a[0]) | jnp.isnan(b[0])
-        return jnp.where(wins, b[0], a[0]), jnp.where(wins, b[1], a[1])
-
     if dtypes.is_float(own):
         worst = -np.inf if largest else np.inf
     else:
         worst = np.iinfo(wide.dtype).min if largest else np.iinfo(wide.dtype).max
+    fixed = lax.stop_gradient(wide)
+    peaks = running(jnp.maximum if largest else jnp.minimum, worst, fixed, along)
     places = lax.broadcasted_iota(np.int32, wide.shape, along)
-    values, indices = running(better, (worst, 0), (wide, places), along)
+    indices = running(
+        jnp.maximum, 0, jnp.where((fixed == peaks) | jnp.isnan(fixed), places, 0), along
+    )
+    values = _as_taken(along, peaks, wide, indices)
     return values.astype(own), indices.astype(integer)
 
 

@@ -1,6 +1,6 @@
 """Building blocks that are right where XLA's own are silently wrong."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -53,13 +53,19 @@ def scale_gradient(x: Array, factor: Array) -> Array:
 scale_gradient.defjvps(lambda dx, _, x, factor: dx * factor, None)
 
 
+def isolated(fn: Callable[[Array], Array], x: Array) -> Array:
+    """``fn(x)``, shaped and typed like ``x``, which XLA's CPU backend fuses with nothing around it.
+
+    In JAX 0.10 it fuses through a barrier, but not into a branch that it cannot foresee.
+    """
+    return lax.cond(lax.optimization_barrier(np.True_), fn, jnp.zeros_like, x)
+
+
 def stored(x: Array) -> Array:
     """``x``, computed once. XLA's CPU backend would compute it again in each fusion that reads it.
 
-    In JAX 0.10 it fuses through a barrier, but not out of a branch that it cannot foresee.
+    This costs a copy, which ``isolated`` does not.
     """
-
-    def branch(x: Array) -> Array:
-        return lax.cond(lax.optimization_barrier(np.True_), lambda x: x, jnp.zeros_like, x)
-
-    return lax.platform_dependent(x, cpu=branch, default=lax.optimization_barrier)
+    return lax.platform_dependent(
+        x, cpu=lambda x: isolated(lambda x: x, x), default=lax.optimization_barrier
+    )

@@ -24,7 +24,8 @@ from jaxops.core.promotion import floatwise, inexact_dtype, result_dtype, widen
 from jaxops.core.staging import concrete
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.errors import IntegerOverflowError
-from jaxops.ops.numerics import extreme, finite_peak, true_divide
+from jaxops.ops import octets
+from jaxops.ops.numerics import extreme, finite_peak, stored, true_divide
 
 
 def total_dtype(x: Array, dtype: DTypeLike | None) -> DType:
@@ -332,11 +333,23 @@ def _least_best_position(x: Array, axis: int, *, largest: bool) -> Array:
     return jnp.where(is_best | (x != x), positions, x.shape[axis]).min(axis)
 
 
+def _best_position_by_runs(x: Array, axis: int, *, largest: bool) -> Array:
+    """Find the best run first, which takes one pass over ``x`` in the place of four."""
+    length = x.shape[axis]
+    if axis < x.ndim - 1 or not octets.is_large(x) or not 16 * octets.RUN <= length < 2**31:
+        return _least_best_position(x, axis, largest=largest)
+    peaks = octets.folded(jnp.maximum if largest else jnp.minimum, lax.stop_gradient(x))
+    chosen = _best_position_by_runs(stored(peaks), axis, largest=largest).astype(dtypes.int32)
+    listed, places = octets.shortlist(x, chosen[..., None])
+    best = (lax.argmax if largest else lax.argmin)(listed, axis, dtypes.int32)
+    return jnp.where(lax.iota(dtypes.int32, places.shape[-1]) == best[..., None], places, 0).max(-1)
+
+
 def first_extreme(x: Array, axis: int, dtype: DType, *, largest: bool) -> Array:
     """The position of the first largest or smallest value, or of the first NaN."""
     return lax.platform_dependent(
         x,
-        cpu=lambda x: _least_best_position(x, axis, largest=largest).astype(dtype),
+        cpu=lambda x: _best_position_by_runs(x, axis, largest=largest).astype(dtype),
         default=lambda x: (lax.argmax if largest else lax.argmin)(x, axis, dtype),
     )
 

@@ -42,11 +42,29 @@ ROWS = [
 test_row = run(ROWS)
 
 
-@pytest.mark.parametrize("shape", [(11, 50), (2, 50_001)])
+@pytest.mark.parametrize("shape", [(11, 50), (2, 4001), (2, 50_001), (130, 256)])
 def test_blocks_and_chunks_join_up(shape):
     x = integers(-900, 900, *shape)
     np.testing.assert_array_equal(jo.cumsum(x, 1), x.cumsum(1))
     np.testing.assert_array_equal(jo.cummax(x, 1), running_extreme(np.maximum)(x, 1))
+
+
+def test_large_scans_keep_nan_in_its_place():
+    x = integers(-9, 9, 110, 301).astype(f32)
+    x[0, 13], x[1, 299], x[2, 70], x[2, 200], x[3, :20] = np.nan, np.nan, np.inf, -np.inf, -np.inf
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(jo.cumsum(x, 1), x.cumsum(1))
+    values, indices = jo.cummin(x, 1)
+    np.testing.assert_array_equal(values, np.minimum.accumulate(x, 1))
+    np.testing.assert_array_equal(indices[:5], jo.cummin(x[:5], 1)[1])
+
+
+def test_large_sums_transform():
+    xs = integers(-9, 9, 110, 2, 301).astype(f32)
+    halved_square = jax.grad(lambda x: (jo.cumsum(x, 1) ** 2).sum() / 2)
+    slopes, curvatures = jax.jit(jax.vmap(lambda x: jax.jvp(halved_square, [x], [x]), 1, 1))(xs)
+    np.testing.assert_array_equal(slopes, xs.cumsum(2)[..., ::-1].cumsum(2)[..., ::-1])
+    np.testing.assert_array_equal(curvatures, slopes)
 
 
 def test_long_sums_stay_accurate():

@@ -103,6 +103,14 @@ def test_tuned_forms_match_a_stable_sort(shape, dtype):
         )
 
 
+@pytest.mark.parametrize(("shape", "k"), [((33, 1003), 3), ((200, 203), 13), ((2, 20_001), 20)])
+def test_topk_by_runs_matches_a_stable_sort(shape, k):
+    x = np.round(draw(*shape, dtype=f32), 1)
+    x[0, -1], x[1] = np.inf, awkward(shape, f32)[1]
+    expected = jo.argsort(x, descending=True)[:, :k]
+    np.testing.assert_array_equal(jo.topk(x, k).indices, expected)
+
+
 def test_the_form_for_other_platforms_is_stable():
     keys = integers(0, 5, 3, 40, dtype=np.uint32)
     np.testing.assert_array_equal(forms._native_order(keys), np.argsort(keys, stable=True))

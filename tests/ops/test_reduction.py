@@ -64,6 +64,13 @@ def test_argmax_finds_the_first_nan():
     assert jo.argmax(np.where(np.arange(9000) % 4000 == 3000, np.nan, 1).astype(f32)) == 3000
 
 
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_large_searches_take_the_first_of_ties(name):
+    x = np.round(draw(40, 1003, dtype=f32), 1)
+    x[0, -1], x[1, -2], x[2, -1], x[3, 500::9], x[4] = np.inf, -np.inf, np.nan, np.nan, -np.inf
+    np.testing.assert_array_equal(getattr(jo, name)(x, 1), getattr(np, name)(x, 1))
+
+
 def test_half_precision_sums_accumulate_in_float32():
     assert jo.sum(np.ones(4096, bf16)) == 4096
     assert jo.mean(np.full(10_000, 60_000, f16)) == 60_000

@@ -4,6 +4,7 @@ On CPU, XLA sorts one array of integers well, but floats, or keys with positions
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -16,7 +17,6 @@ from jax.interpreters import batching, mlir
 from jaxops import dtypes
 from jaxops.core.checks import is_fixed
 from jaxops.core.meshes import unless_split, varying_like
-from jaxops.ops.order.keys import from_keys
 
 _LANES = 32  # rows that a network sorts at once
 _NETWORK_LEAST_SIZE = 2**15  # below this, a network does not repay its compilation
@@ -62,7 +62,7 @@ def _sort_columns(block: Array) -> Array:
     return block
 
 
-def _network_pays(keys: Array) -> bool:
+def network_pays(keys: Array) -> bool:
     if not is_fixed(keys.size):
         return False
     length, levels = keys.shape[-1], _levels(keys.shape[-1])
@@ -88,7 +88,7 @@ def _network_sort(keys: Array) -> Array:
 
 
 def _cpu_sort(keys: Array) -> Array:
-    if not _network_pays(keys):
+    if not network_pays(keys):
         return _native_sort(keys)
     return unless_split(keys, alone=_network_sort, split=_native_sort)
 
@@ -119,66 +119,40 @@ def _packed_order(keys: Array) -> Array:
     return lax.fori_loop(0, 2, refine, varying_like(positions_like(keys), keys))
 
 
-def _lower_packed_order(context: Any, keys: Any) -> Any:
-    with jax.enable_x64(True):
-        return mlir.lower_fun(_packed_order, multiple_results=False)(context, keys)
+def positions_primitive(
+    name: str, native: Callable[..., Array], on_cpu: Callable[..., Array]
+) -> Callable[..., Array]:
+    """A function from keys to int32 positions: ``k`` for each row if that is given, or else all.
+
+    A primitive hides 64-bit words from transforms, so ``on_cpu`` may use them while x64 is off.
+    """
+
+    def result_type(keys: Any, k: int | None = None) -> Any:
+        shape = keys.shape if k is None else (*keys.shape[:-1], k)
+        return keys.update(shape=shape, dtype=dtypes.int32, weak_type=False)
+
+    def lower_for_cpu(context: Any, keys: Any, **options: Any) -> Any:
+        with jax.enable_x64(True):
+            return mlir.lower_fun(on_cpu, multiple_results=False)(context, keys, **options)
+
+    primitive = Primitive(name)
+    primitive.def_impl(native)
+    primitive.def_abstract_eval(result_type)
+    mlir.register_lowering(primitive, mlir.lower_fun(native, multiple_results=False))
+    mlir.register_lowering(primitive, lower_for_cpu, platform="cpu")
+    batching.primitive_batchers[primitive] = lambda operands, axes, **options: (
+        primitive.bind(jnp.moveaxis(operands[0], axes[0], 0), **options),
+        0,
+    )
+    return primitive.bind
 
 
-# A primitive hides the 64-bit words from transforms, so they work while 64-bit types are off.
-_order_p = Primitive("jaxops_stable_order")
-_order_p.def_impl(_native_order)
-_order_p.def_abstract_eval(lambda keys: keys.update(dtype=dtypes.int32, weak_type=False))
-mlir.register_lowering(_order_p, mlir.lower_fun(_native_order, multiple_results=False))
-mlir.register_lowering(_order_p, _lower_packed_order, platform="cpu")
-batching.primitive_batchers[_order_p] = lambda operands, axes: (
-    _order_p.bind(jnp.moveaxis(operands[0], axes[0], 0)),
-    0,
-)
+_order = positions_primitive("jaxops_stable_order", _native_order, _packed_order)
 
 
 def stable_order(keys: Array) -> Array:
     """The int32 positions that sort the keys, with ties in their first order."""
-    return _order_p.bind(keys) if keys.size else positions_like(keys)
-
-
-def _top_words(words: Array, k: int) -> Array:
-    """XLA's CPU kernel takes only float32, but orders every bit pattern, even those of NaNs."""
-    return lax.top_k(from_keys(words, dtypes.float32), k)[1]
-
-
-def _top_by_sorting(keys: Array, k: int) -> Array:
-    return stable_order(~keys)[..., :k]
-
-
-def _cpu_top(keys: Array, k: int) -> Array:
-    if keys.shape[-1] < 16 * k and _network_pays(keys):
-        return _top_by_sorting(keys, k)
-    if keys.dtype.itemsize <= 4:
-        return _top_words(keys.astype(np.uint32), k)
-    # Narrow down 22 bits at a time. Keys above the k-th so far are in, and those below are out.
-    scores = jnp.ones(keys.shape, np.uint32)
-    threshold = scores[..., :1]
-    for shift in (44, 22, 0):
-        digits = ((keys >> shift) & (2**22 - 1)).astype(np.uint32)
-        settled = (scores > threshold).astype(np.uint32) << 23
-        scores = jnp.where(scores == threshold, digits + 1, settled)
-        top = _top_words(scores, k)
-        threshold = pick(scores, top[..., -1:])
-    return pick(top, stable_order(~pick(keys, top)))
-
-
-def top_positions(keys: Array, k: int) -> Array:
-    """The int32 positions of the ``k`` largest keys, from the largest. The first of ties wins."""
-    if not k or not keys.size:
-        return positions_like(keys)[..., :k]
-
-    def by_kernel(keys: Array) -> Array:
-        return lax.platform_dependent(
-            keys, cpu=lambda keys: _cpu_top(keys, k), default=lambda keys: lax.top_k(keys, k)[1]
-        )
-
-    # XLA gathers the whole batch for its top_k kernel.
-    return unless_split(keys, alone=by_kernel, split=lambda keys: _top_by_sorting(keys, k))
+    return _order(keys) if keys.size else positions_like(keys)
 
 
 def _bisect(keys: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
@@ -205,6 +179,6 @@ def keys_at_ranks(keys: Array, lower: Array, upper: Array) -> tuple[Array, Array
         return pick(ordered, lower), pick(ordered, upper)
 
     is_long = is_fixed(keys.size) and 2**10 <= keys.shape[-1] < 2**24
-    if not is_long or lower.shape[-1] > _BISECTION_MOST_RANKS or _network_pays(keys):
+    if not is_long or lower.shape[-1] > _BISECTION_MOST_RANKS or network_pays(keys):
         return by_sorting(keys, lower, upper)
     return lax.platform_dependent(keys, lower, upper, cpu=_bisect, default=by_sorting)

@@ -18,9 +18,9 @@ from jaxops.ops.order.forms import (
     positions_like,
     sorted_keys,
     stable_order,
-    top_positions,
 )
 from jaxops.ops.order.keys import from_keys, to_keys
+from jaxops.ops.order.top import top_positions
 from jaxops.ops.reduction import first_extreme
 
 

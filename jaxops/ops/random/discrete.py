@@ -26,10 +26,11 @@ from jaxops.dtypes import DType, DTypeLike
 from jaxops.ops.bits import integers_below, open_uniform, random_bits, unit_uniform
 from jaxops.ops.cumulative import running
 from jaxops.ops.numerics import true_divide
-from jaxops.ops.order.forms import stable_order, top_positions
+from jaxops.ops.order.forms import stable_order
 from jaxops.ops.order.keys import to_keys
 from jaxops.ops.order.search import insertion_points
 from jaxops.ops.order.sorting import as_indices
+from jaxops.ops.order.top import top_positions
 from jaxops.ops.random import random_op, require_values
 
 _MOST_TO_SORT = 2**11
