@@ -1,5 +1,10 @@
+import os
+
 import jax
 import pytest
+
+# The tests keep every core busy already, and their programs are too small to compile in parts.
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 
 
 def pytest_addoption(parser):

@@ -21,6 +21,7 @@ DOCUMENTED = {
 
 
 @pytest.mark.parametrize("text", DOCUMENTED, ids=DOCUMENTED.values())
+@pytest.mark.usefixtures("quick_compiles")
 def test_example(text):
     example = doctest.DocTestParser().get_doctest(text, dict(SCOPE), DOCUMENTED[text], None, None)
     assert any(step.want for step in example.examples), "the docstring has no example"

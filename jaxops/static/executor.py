@@ -1,6 +1,5 @@
 """Running Programs."""
 
-import contextlib
 import operator
 from collections.abc import Mapping
 from typing import Any
@@ -67,9 +66,9 @@ class Executor:
         """The inputs that are not fed. They are checked one by one only if their types changed."""
         names = [name for name in replay.names if name not in fed]
         values = scope.values(map(replay.scope_names.get, names))
-        with contextlib.suppress(AttributeError):  # one has no value
-            if replay.last_checked == (self._whole, names, [*map(_type_of, values)]):
-                return dict(zip(names, values, strict=True))
+        types = [None if value is None else _type_of(value) for value in values]
+        if replay.last_checked == (self._whole, names, types):
+            return dict(zip(names, values, strict=True))
         state = {v.name: self._from_scope(v, scope) for v in replay.inputs if v.name not in fed}
         replay.last_checked = self._whole, names, [*map(_type_of, state.values())]
         return state

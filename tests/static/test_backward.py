@@ -11,6 +11,8 @@ from jaxops.nn import initializer
 from tests.samples import draw, f32
 from tests.static.running import run, start
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 
 def test_gradients_of_any_order_in_inputs_and_intermediates(program):
     x, unused = static.data("x", [None], "float64"), static.data("unused", [1])

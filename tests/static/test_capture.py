@@ -9,6 +9,8 @@ import jaxops.nn.functional as F
 from jaxops.static import InputSpec
 from tests.samples import draw, f32
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 
 def test_unknown_sizes_have_their_run_time_values():
     table = jnp.asarray(draw(40, 4, dtype=f32))

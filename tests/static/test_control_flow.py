@@ -9,6 +9,8 @@ from jaxops.static.nn import cond, while_loop
 from tests.samples import f32
 from tests.static.running import run, start
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 
 def test_only_the_chosen_branch_counts_for_values_and_gradients(program):
     x = static.data("x", [])

@@ -8,6 +8,8 @@ import jaxops.nn.functional as F
 from jaxops.static import InputSpec
 from tests.samples import draw, f32
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 
 def w(*shape):
     return draw(*shape, dtype=f32)

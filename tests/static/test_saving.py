@@ -21,6 +21,8 @@ from jaxops.static import InputSpec
 from tests.samples import draw, f32
 from tests.static.running import run, start
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 FORMAT_1 = Path(__file__).parent / "format_1"
 WEIGHT = np.arange(6, dtype=f32).reshape(3, 2) / 4
 TABLE = np.arange(200, dtype=f32).reshape(100, 2)
