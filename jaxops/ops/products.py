@@ -23,7 +23,7 @@ from jaxops.core.checks import (
 )
 from jaxops.core.promotion import inexact_dtype, matmul_precision, result_dtype, widen
 from jaxops.dtypes import DType, DTypeLike
-from jaxops.ops.half_products import with_half_products
+from jaxops.ops.product_rules import with_tuned_products
 
 _FIRST_OF_THREE = 9
 """Paddle's default ``axis`` for ``cross``, which stands for the first axis of size 3."""
@@ -33,7 +33,7 @@ def wide_matmul(x: Array, y: Array, dtype: DType) -> Array:
     """The product of operands cast to ``dtype``, left in the dtype that it accumulated in."""
     wide = dtypes.accumulator(dtype)
     matmul = partial(jnp.matmul, precision=matmul_precision(), preferred_element_type=wide)
-    return with_half_products(matmul, dtype, x.astype(dtype), y.astype(dtype))
+    return with_tuned_products(matmul, dtype, x.astype(dtype), y.astype(dtype))
 
 
 def _require_product(**operands: Array) -> None:

@@ -22,6 +22,7 @@ from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import elementwise, floatwise, widen
 from jaxops.ops.bits import unit_uniform
 from jaxops.ops.numerics import exp_minus_one
+from jaxops.ops.partials import with_partials
 from jaxops.ops.pool.forms import window_maxima
 from jaxops.ops.windows import channel_axis_of, window_along
 
@@ -41,11 +42,6 @@ def clamp(x: Array, low: Scalar, high: Scalar) -> Array:
     """Keeps NaN, and has a zero gradient on its bounds. Complex numbers go by their real part."""
     raised = jnp.where(x.real <= low, low, x)
     return jnp.where(raised.real >= high, high, raised)
-
-
-def gated(x: Array, gate: Array) -> Array:
-    """``x * gate`` for a gate that closes towards infinity, where the product would be NaN."""
-    return jnp.where(gate == 0, 0, x) * gate
 
 
 @nn_op(inplace=True)
@@ -90,6 +86,11 @@ def hardsigmoid(x: Array, slope: Scalar = 0.1666667, offset: Scalar = 0.5) -> Ar
     return _piecewise(lambda x, a, b: clamp(x * a + b, 0, 1), x, slope=slope, offset=offset)
 
 
+@with_partials(lambda _, x: jnp.where(x.real <= -3, 0, jnp.where(x.real >= 3, 1, x / 3 + 0.5)))
+def _hardswish(x: Array) -> Array:
+    return jnp.where(x.real <= -3, 0, jnp.where(x.real >= 3, x, x * (x + 3) / 6))
+
+
 @nn_op
 def hardswish(x: Array) -> Array:
     """``x * relu6(x + 3) / 6``.
@@ -97,7 +98,7 @@ def hardswish(x: Array) -> Array:
     >>> F.hardswish(jnp.array([-4.0, 1.5, 4.0])).tolist()
     [0.0, 1.125, 4.0]
     """
-    return floatwise(lambda x: jnp.where(x.real >= 3, x, gated(x, clamp(x + 3, 0, 6) / 6)), x)
+    return floatwise(_hardswish, x)
 
 
 @nn_op(inplace=True)

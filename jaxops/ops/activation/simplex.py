@@ -1,7 +1,6 @@
 """Softmax and its relatives, which turn scores into probabilities."""
 
 import functools
-import math
 from typing import Any
 
 import jax
@@ -17,7 +16,7 @@ from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.core.staging import concrete
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.ops.bits import unit_uniform
-from jaxops.ops.numerics import finite_peak
+from jaxops.ops.exponentials import quick_exp
 
 
 def _logits(x: Array, axis: int, dtype: DTypeLike | None) -> tuple[Array, tuple[int, ...], DType]:
@@ -28,26 +27,48 @@ def _logits(x: Array, axis: int, dtype: DTypeLike | None) -> tuple[Array, tuple[
     return widen(x.astype(result), result), as_axes(as_int(axis, "axis"), x.ndim), result
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def normalised_exp(x: Array, axes: tuple[int, ...], empty: float = math.nan) -> Array:
-    """Softmax of a float32 or float64 array. A row of ``-inf`` gives ``empty``: NaN or 0."""
-    weights = jnp.exp(x - finite_peak(x, axes))
-    total = weights.sum(axes, keepdims=True)
-    return weights * jnp.where(total == 0, empty, 1 / total)
+def _shifted(x: Array, axes: tuple[int, ...]) -> Array:
+    # With no select for infinite peaks, XLA's CPU backend makes one kernel of all that follows.
+    return x - lax.expand_dims(lax.reduce_max(x, axes), axes)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def normalised_exp(x: Array, axes: tuple[int, ...]) -> Array:
+    """Softmax of a float32 or float64 array."""
+    weights = jnp.exp(_shifted(x, axes))
+    return weights / weights.sum(axes, keepdims=True)
 
 
 @normalised_exp.defjvp
 def _normalised_exp_jvp(
-    axes: tuple[int, ...], empty: float, primals: tuple[Array], tangents: tuple[Array]
+    axes: tuple[int, ...], primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[Array, Array]:
-    y, (dx,) = normalised_exp(*primals, axes, empty), tangents
-    return y, y * (dx - (y * dx).sum(axes, keepdims=True))
+    y = normalised_exp(*primals, axes)
+    return y, centred(y, tangents[0], axes)
 
 
+def centred(weights: Array, dx: Array, axes: tuple[int, ...], scale: Array | int = 1) -> Array:
+    """``weights * (dx - its weighted mean)``, for weights that sum to ``1 / scale``.
+
+    In this order the transpose stores nothing of the size of ``dx``.
+    """
+    terms = weights * dx
+    return terms - weights * (terms.sum(axes, keepdims=True) * scale)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def log_normalised(x: Array, axes: tuple[int, ...]) -> Array:
     """Log-softmax of a float32 or float64 array."""
-    shifted = x - finite_peak(x, axes)
+    shifted = _shifted(x, axes)
     return shifted - jnp.log(jnp.exp(shifted).sum(axes, keepdims=True))
+
+
+@log_normalised.defjvp
+def _log_normalised_jvp(
+    axes: tuple[int, ...], primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
+    y, (dx,) = log_normalised(*primals, axes), tangents
+    return y, dx - (quick_exp(y) * dx).sum(axes, keepdims=True)
 
 
 @nn_op(inplace=True)

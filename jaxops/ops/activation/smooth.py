@@ -1,6 +1,7 @@
 """Smooth activations and gated units, accurate in their tails in value and in gradient."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +11,33 @@ from jaxops import dtypes
 from jaxops.core import Scalar, nn_op
 from jaxops.core.checks import as_axis, require, require_choice, require_real
 from jaxops.core.promotion import floatwise
-from jaxops.ops.activation.rectifiers import clamp, gated, with_numbers
+from jaxops.ops.activation.rectifiers import clamp, with_numbers
+from jaxops.ops.exponentials import (
+    EXP_LIMIT,
+    Unary,
+    float32_on_cpu,
+    log1p_unit,
+    polynomial,
+    quick_exp,
+)
+from jaxops.ops.fusion import afresh
+from jaxops.ops.partials import slope, with_partials
+
+
+def _with_slope(derivative: Unary) -> Callable[[Unary], Unary]:
+    """Give a function a derivative that shares no work with its value, so that none is stored."""
+    return with_partials(lambda _, x: derivative(afresh(x)))
+
+
+def _gated(x: Array, gate: Array) -> Array:
+    """``x * gate`` for a gate that closes towards infinity, where the product would be NaN."""
+    # The inner select is for the gradient. The outer keeps a sum from storing both factors.
+    return jnp.where(gate == 0, 0, jnp.where(gate == 0, 0, x) * gate)
 
 
 def _decay(x: Array) -> Array:
     """``exp(-|x|)``, with a gradient at 0 that agrees with the test ``x < 0``."""
-    return jnp.exp(jnp.where(x.real < 0, x, -x))
+    return quick_exp(jnp.where(x.real < 0, x, -x))
 
 
 def _logistic_slope(x: Array) -> Array:
@@ -24,12 +46,13 @@ def _logistic_slope(x: Array) -> Array:
     return decay / ((1 + decay) * (1 + decay))
 
 
-@jax.custom_jvp
+def _logistic_float32(x: Array) -> Array:
+    return jnp.where(x < -EXP_LIMIT, 0, 1 / (1 + quick_exp(-x)))
+
+
+@_with_slope(_logistic_slope)
 def _logistic(x: Array) -> Array:
-    return lax.logistic(x)
-
-
-_logistic.defjvps(lambda dx, _, x: dx * _logistic_slope(x))
+    return float32_on_cpu(x, _logistic_float32, lax.logistic)
 
 
 @nn_op(inplace=True, aliases=["sigmoid"])
@@ -42,12 +65,16 @@ def sigmoid(x: Array) -> Array:
     return floatwise(_logistic, x)
 
 
-@jax.custom_jvp
+def _silu_slope(x: Array) -> Array:
+    decay = _decay(x)
+    return (jnp.where(x.real < 0, decay, 1) * (1 + decay) + _gated(x, decay)) / jnp.square(
+        1 + decay
+    )
+
+
+@_with_slope(_silu_slope)
 def _silu(x: Array) -> Array:
-    return gated(x, _logistic(x))
-
-
-_silu.defjvps(lambda dx, _, x: dx * (_logistic(x) + gated(x, _logistic_slope(x))))
+    return _gated(x, _logistic(x))
 
 
 @nn_op(aliases=["nn.functional.swish"])
@@ -60,15 +87,13 @@ def silu(x: Array, inplace: bool = False) -> Array:
     return floatwise(_silu, x)
 
 
-@jax.custom_jvp
+@_with_slope(_logistic)
 def _log1p_exp(x: Array) -> Array:
     if jnp.iscomplexobj(x):
         near = jnp.where(x.real > 50, 50 + 1j * x.imag, x)  # keeps the principal branch
         return jnp.log1p(jnp.exp(near)) + (x - near)
-    return jnp.where(x < 0, 0, x) + jnp.log1p(_decay(x))
-
-
-_log1p_exp.defjvps(lambda dx, _, x: dx * _logistic(x))
+    excess = log1p_unit(_decay(x))
+    return jnp.where(x < 0, excess, x + excess)
 
 
 @nn_op
@@ -116,7 +141,7 @@ def mish(x: Array) -> Array:
 
     def bend(x: Array) -> Array:
         near = jnp.where(x > 20, 20, x)  # the gate has settled at 1
-        return jnp.where(x > 20, x, gated(near, _mish_gate(near)))
+        return jnp.where(x > 20, x, _gated(near, _mish_gate(near)))
 
     return floatwise(bend, x)
 
@@ -163,62 +188,52 @@ def tanhshrink(x: Array) -> Array:
     return floatwise(_tanhshrink, x)
 
 
-# Phi(-a) = exp(-a**2 / 2) * t * P(t) with t = 1 / (1 + 0.35 a). P is a least-squares fit at
-# Chebyshev nodes for a in [0, 14.5], with a relative error of 4e-8; highest power first.
-_TAIL_SCALE = 0.35
-_TAIL_POLYNOMIAL = (
-    -0.0295296563,
-    0.145783444,
-    -0.259327971,
-    0.163135492,
-    -0.0257086045,
-    0.106547909,
-    0.119586178,
-    0.13989345,
-    0.13961974,
-)
+# Phi(-a) is exp(-a**2 / 2) times a quotient of polynomials, fitted for a in [0, 13.3]. Its relative
+# error, 9e-8 * (1 + a**2 / 4), is less than the rounding of a**2 causes.
+_TAIL_TOP = (0.5, 0.343761214, 0.109148739, 0.0146093139)
+_TAIL_BOTTOM = (1.0, 1.48540361, 0.903517337, 0.273222776, 0.036631235)
+_TAIL_END = 40.0  # where it has underflowed in every dtype
 
 
-def _normal_cdf_native(x: Array) -> Array:
-    return 0.5 * lax.erfc(x * -math.sqrt(0.5))
+def _normal_pdf(a: Array) -> Array:
+    return quick_exp(-0.5 * a * a) * (1 / math.sqrt(2 * math.pi))
 
 
-def _normal_cdf_float32(x: Array) -> Array:
-    """As fast as ``1 + erf``, without its cancellation in the negative tail."""
-    t = 1 / (1 + _TAIL_SCALE * jnp.abs(x))
-    polynomial = jnp.zeros_like(t)
-    for coefficient in _TAIL_POLYNOMIAL:
-        polynomial = (polynomial + coefficient) * t
-    tail = jnp.exp(-0.5 * x * x) * polynomial
-    return jnp.where(x < 0, tail, 1 - tail)
+def _normal_tail_float32(a: Array) -> Array:
+    return quick_exp(-0.5 * a * a) * (polynomial(_TAIL_TOP, a) / polynomial(_TAIL_BOTTOM, a))
 
 
-def _normal_pdf(x: Array) -> Array:
-    return jnp.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
+@with_partials(lambda _, a: -_normal_pdf(a))
+def _normal_tail(a: Array) -> Array:
+    """``Phi(-a)``, for which ``1 - erf`` would cancel."""
+    return float32_on_cpu(a, _normal_tail_float32, lambda a: 0.5 * lax.erfc(a * math.sqrt(0.5)))
 
 
-@jax.custom_jvp
-def _normal_cdf(x: Array) -> Array:
-    tuned = _normal_cdf_float32 if x.dtype == dtypes.float32 else _normal_cdf_native
-    result: Array = lax.platform_dependent(x, cpu=tuned, default=_normal_cdf_native)
-    return result
+def _magnitude(x: Array) -> Array:
+    a = jnp.abs(x)
+    return jnp.where(a > _TAIL_END, _TAIL_END, a)
 
 
-_normal_cdf.defjvps(lambda dx, _, x: dx * _normal_pdf(x))
+def _exact_gelu_slope(x: Array) -> Array:
+    a = _magnitude(x)
+    lower = _normal_tail(a) - a * _normal_pdf(a)
+    return jnp.where(x < 0, lower, 1 - lower)
 
 
-@jax.custom_jvp
+@_with_slope(_exact_gelu_slope)
 def _exact_gelu(x: Array) -> Array:
-    return gated(x, _normal_cdf(x))
+    a = _magnitude(x)
+    shortfall = a * _normal_tail(a)
+    return jnp.where(x < 0, 0 - shortfall, x - shortfall)
 
 
-_exact_gelu.defjvps(lambda dx, _, x: dx * (_normal_cdf(x) + gated(x, _normal_pdf(x))))
-
-
-def _tanh_gelu(x: Array) -> Array:
+def _tanh_gelu_value(x: Array) -> Array:
     # (1 + tanh(u)) / 2 is sigmoid(2u). Past 30 the gate has long settled, and x**3 could overflow.
     near = clamp(x, -30, 30)
-    return gated(x, _logistic(math.sqrt(8 / math.pi) * near * (1 + 0.044715 * near * near)))
+    return _gated(x, _logistic(math.sqrt(8 / math.pi) * near * (1 + 0.044715 * near * near)))
+
+
+_tanh_gelu = _with_slope(slope(_tanh_gelu_value, 0))(_tanh_gelu_value)
 
 
 @nn_op

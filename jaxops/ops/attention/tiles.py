@@ -8,19 +8,20 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from jaxops import dtypes
 from jaxops.core import Scalar
 from jaxops.core.checks import as_scalar, is_fixed, require, require_float, require_shape
 from jaxops.core.meshes import unless_split
 from jaxops.core.promotion import result_dtype
-from jaxops.ops.activation import normalised_exp
+from jaxops.ops.activation import centred
 from jaxops.ops.dropout import drop
 from jaxops.ops.numerics import finite_peak
 from jaxops.ops.products import wide_matmul
 
 # How many scores to hold at once, so that on CPU they stay in cache.
-_TILE_SCORES = 2**18
+_TILE_SCORES = 3 * 2**19
 _LEAST_TILE_ROWS = 128
 
 
@@ -62,6 +63,26 @@ class Attended(NamedTuple):
 
 def only(allowed: Array, scores: Array) -> Array:
     return jnp.where(allowed, scores, -jnp.inf)
+
+
+@jax.custom_jvp
+def _softmax_factors(scores: Array) -> tuple[Array, Array]:
+    """Weights, and a scale for each row that normalises them. A row of ``-inf`` gives zeros.
+
+    The scale goes on the smaller product with the values. It counts as a constant: the weights
+    carry the whole derivative. With no select here, XLA's CPU backend joins both products to this.
+    """
+    limits = jnp.finfo(scores.dtype)
+    weights = jnp.exp(scores - lax.reduce(scores, limits.min, lax.max, (1,))[:, None])
+    total = weights.sum(1, keepdims=True)  # 0, or at least 1
+    return weights, total / (total * total + limits.eps**2)
+
+
+@functools.partial(_softmax_factors.defjvp, symbolic_zeros=True)
+def _softmax_factors_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
+    weights, scale = _softmax_factors(*primals)
+    constant = SymbolicZero(jax.typeof(scale).to_tangent_aval())
+    return (weights, scale), (centred(weights, tangents[0], (1,), scale), constant)
 
 
 def _log_total(scores: Array) -> Array:
@@ -171,14 +192,15 @@ def attend(
         def tile_at(start: Array | int, rows: int) -> Attended:
             tile = Tile(sample, jax.tree.map(own_part, tables), start, (rows, keys))
             own = q if rows == queries else lax.dynamic_slice_in_dim(q, start, rows)
-            scores = mask(wide_matmul(own, k.T, dtype) * gain, tile)
-            weights = normalised_exp(scores, (1,), 0.0)
+            scores = wide_matmul(own, k.T, dtype)
+            scores = mask(scores if dtype == wide else scores * gain, tile)
+            weights, share = _softmax_factors(scores)
             if dropout_key is not None:
                 tile_key = jax.random.fold_in(dropout_key, index * queries + start)
                 weights = drop(weights, rate, tile_key, weights.shape)
             return Attended(
-                wide_matmul(weights, v, dtype).astype(dtype),
-                weights.astype(dtype) if with_weights else None,
+                (wide_matmul(weights, v, dtype) * share).astype(dtype),
+                (weights * share).astype(dtype) if with_weights else None,
                 _log_total(scores) if with_log_total else None,
             )
 
@@ -191,6 +213,8 @@ def attend(
     def by_head(x: Array) -> Array:
         return jnp.repeat(x.astype(dtype).swapaxes(1, 2), heads // x.shape[2], axis=1)
 
+    if dtype == wide:  # queries are fewer than scores, but half precision would round them again
+        query = query * gain
     numbers = jnp.arange(batch * heads, dtype=dtypes.int32).reshape(batch, heads)
     operands = (numbers, *map(by_head, (query, key, value)))
     result: Attended = _over_heads(one_head, operands, tuple(tables), queries * keys)

@@ -24,8 +24,8 @@ from jaxops.core.checks import (
 from jaxops.core.definition import Operands
 from jaxops.core.promotion import matmul_precision, result_dtype, widen
 from jaxops.dtypes import DType
-from jaxops.ops.half_products import with_half_products
 from jaxops.ops.linalg.matrices import linalg_op
+from jaxops.ops.product_rules import with_tuned_products
 
 _TERM = r"[a-z]*(\.\.\.)?[a-z]*"
 _EQUATION = re.compile(rf"{_TERM}(,{_TERM})*(->{_TERM})?")
@@ -36,7 +36,7 @@ def _wide_einsum(equation: str, operands: Sequence[Array], dtype: DType) -> Arra
         wide, precision = dtypes.accumulator(dtype), matmul_precision()
         return jnp.einsum(equation, *operands, precision=precision, preferred_element_type=wide)
 
-    return with_half_products(contract, dtype, *(x.astype(dtype) for x in operands))
+    return with_tuned_products(contract, dtype, *(x.astype(dtype) for x in operands))
 
 
 def _label_sizes(terms: Sequence[str], operands: Sequence[Array]) -> dict[str, int]:

@@ -9,14 +9,18 @@ from jaxops.core.checks import as_scalar, require, require_rank
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import poison
 from jaxops.core.promotion import inexact_dtype
+from jaxops.ops.exponentials import log1p_unit, quick_exp
+from jaxops.ops.fusion import afresh
 from jaxops.ops.loss.common import (
     elementwise_operands,
+    finite_if_unweighted,
     logistic_losses,
     power,
     reduce_loss,
     refuse_values,
     weighted,
 )
+from jaxops.ops.partials import with_partials
 
 _IGNORED_LABEL = -100
 _LOG_FLOOR = -100.0
@@ -47,10 +51,26 @@ _probability_loss.defjvps(
 )
 
 
+def _slope_in_logit(_: Array, logit: Array, yes: Array, no: Array) -> Array:
+    logit = afresh(logit)
+    decay = quick_exp(jnp.where(logit < 0, logit, -logit))
+    return jnp.where(logit < 0, no * decay - yes, no - yes * decay) / (1 + decay)
+
+
+@with_partials(
+    _slope_in_logit,
+    lambda _, logit, yes, no: finite_if_unweighted(yes, logistic_losses(logit)[0]),
+    lambda _, logit, yes, no: finite_if_unweighted(no, logistic_losses(logit)[1]),
+)
+def _weighted_logistic_losses(logit: Array, yes: Array, no: Array) -> Array:
+    """The two ``logistic_losses`` with these weights, from the one logarithm that they share."""
+    shared = log1p_unit(quick_exp(-jnp.abs(logit)))
+    return weighted(jnp.where(logit < 0, yes, no), jnp.abs(logit)) + (yes + no) * shared
+
+
 def _logit_loss(logit: Array, label: Array, pos_weight: Array | None = None) -> Array:
-    if_yes, if_no = logistic_losses(logit)
     yes = label if pos_weight is None else label * pos_weight
-    return jnp.where(label == _IGNORED_LABEL, 0, weighted(yes, if_yes) + weighted(1 - label, if_no))
+    return jnp.where(label == _IGNORED_LABEL, 0, _weighted_logistic_losses(logit, yes, 1 - label))
 
 
 def _scaled(losses: Array, weight: Array | None) -> Array:

@@ -64,14 +64,15 @@ def hard_losses(
     scores: Array, targets: Targets, use_softmax: bool = True, smoothing: float = 0.0
 ) -> Array:
     """The cross-entropy with class ids, keeping the class axis."""
-    own = targets.pick(scores)
-    # An ignored sample may hold anything, even NaN.
-    own, scores = (jnp.where(targets.counted, x, 1) for x in (own, scores))
-    log_p = log_normaliser(scores, targets.axis) if use_softmax else _log_of_probabilities
-    losses = 0 - log_p(own)
+
+    def log_of_counted(p: Array) -> Array:  # an ignored sample may hold anything, even NaN
+        return _log_of_probabilities(jnp.where(targets.counted, p, 1))
+
+    log_p = log_normaliser(scores, targets.axis, targets.counted) if use_softmax else log_of_counted
+    losses = 0 - log_p(targets.pick(scores))
     if smoothing:
         losses = _smoothed(losses, smoothing, -log_p(scores).mean(targets.axis, keepdims=True))
-    return poison(jnp.where(targets.counted, losses, 0), targets.valid)
+    return poison(losses, targets.valid)
 
 
 def _has_soft_labels(input: Array, label: Array, soft_label: bool, smoothing: float) -> bool:

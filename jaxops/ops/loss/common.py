@@ -1,8 +1,10 @@
 """What the losses share: their operands' dtype, the reduction, and terms that stay finite."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,6 +13,8 @@ from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.core.staging import concrete
 from jaxops.dtypes import DType
 from jaxops.ops.activation import log_sigmoid
+from jaxops.ops.exponentials import quick_exp
+from jaxops.ops.fusion import afresh
 from jaxops.ops.numerics import finite_peak
 
 
@@ -45,9 +49,13 @@ def refuse_values(x: Any, argument: str, rule: str, is_bad: Callable[[Any], Any]
         require(False, argument, rule, values[bad][0])
 
 
+def finite_if_unweighted(weight: Array, value: Array) -> Array:
+    return jnp.where((weight == 0) & jnp.isinf(value), 0, value)
+
+
 def weighted(weight: Array, value: Array) -> Array:
     """``weight * value``, in which an infinite value of no weight counts as 0."""
-    return weight * jnp.where((weight == 0) & jnp.isinf(value), 0, value)
+    return weight * finite_if_unweighted(weight, value)
 
 
 def at_least(x: Array, floor: Array | float) -> Array:
@@ -67,8 +75,25 @@ def logistic_losses(logit: Array) -> tuple[Array, Array]:
     return 0 - log_sigmoid(logit), 0 - log_sigmoid(-logit)  # negation would give -0.0
 
 
-def log_normaliser(scores: Array, axis: int) -> Callable[[Array], Array]:
-    """Turns some of the scores into their log-softmax, without storing that of them all."""
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _log_total(axis: int, scores: Array, peak: Array, counted: Array) -> Array:
+    return jnp.where(counted, jnp.log(jnp.exp(scores - peak).sum(axis, keepdims=True)), 0)
+
+
+@_log_total.defjvp
+def _log_total_jvp(
+    axis: int, primals: tuple[Array, Array, Array], tangents: tuple[Array, Array, Array]
+) -> tuple[Array, Array]:
+    (scores, peak, counted), result = primals, _log_total(axis, *primals)
+    chances = quick_exp(jnp.where(counted, (scores - afresh(peak)) - result, -jnp.inf))
+    return result, jnp.where(counted, (chances * tangents[0]).sum(axis, keepdims=True), 0)
+
+
+def log_normaliser(scores: Array, axis: int, counted: Array) -> Callable[[Array], Array]:
+    """Turns some of the scores into their log-softmax, without storing that of them all.
+
+    Samples that are not ``counted`` may hold anything, even NaN, and give 0.
+    """
     peak = finite_peak(scores, (axis,))
-    log_total = jnp.log(jnp.exp(scores - peak).sum(axis, keepdims=True))
-    return lambda some: (some - peak) - log_total
+    log_total = _log_total(axis, scores, peak, counted)
+    return lambda some: jnp.where(counted, (some - peak) - log_total, 0)

@@ -155,9 +155,8 @@ def ctc_loss(
     running = (jnp.arange(frames)[:, None] < input_lengths)[..., None]
     wanted = jnp.pad(ids, ((0, 0), (1, 0)), constant_values=blank)[None]
     picked = jnp.take_along_axis(log_probs, wanted, 2, mode="promise_in_bounds")
-    # The padding may hold anything, even NaN.
-    picked, scores = (jnp.where(running, widen(x, x.dtype), 0) for x in (picked, log_probs))
-    log_p = poison(log_normaliser(scores, 2)(picked), valid[:, None])
+    picked, scores = (widen(x, x.dtype) for x in (picked, log_probs))
+    log_p = poison(log_normaliser(scores, 2, running)(picked), valid[:, None])
     losses = _losses(_ctc_forward(log_p[..., :1], log_p[..., 1:], ids, running), label_lengths)
     if zero_infinity:
         losses = jnp.where(losses == jnp.inf, 0, losses)

@@ -1,0 +1,169 @@
+"""Products whose derivatives run on XLA's fast kernels too.
+
+A half-precision product that accumulates in float32 has a float32 cotangent, so JAX computes its
+gradients in float32, at half the speed or less. And the gradient of a weight sums over the rows of
+both operands, for which XLA's CPU backend has only a slow kernel.
+
+This primitive is ``dot_general`` with the cotangent rounded first, and the operands arranged. Its
+rules trace JAX's own and swap the primitive back in, so shardings carry over.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+from jax.export import is_symbolic_dim
+from jax.extend.core import Literal, Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jaxops import dtypes
+from jaxops.core.checks import is_fixed
+from jaxops.dtypes import DType
+
+Axes: TypeAlias = tuple[int, ...]
+
+_LEAST_FOR_KERNEL = 2**10  # elements in the larger operand
+_LEAST_TO_TRANSPOSE = 2**12  # elements in the smaller operand
+_dot_p = Primitive("jaxops_dot")
+
+
+def with_tuned_products(fn: Callable[..., Array], dtype: DType, *operands: Array) -> Array:
+    """``fn(*operands)``, which is linear in each. Its products keep to ``dtype`` backwards too."""
+    swapped = functools.partial(_swapping_products, fn, dtype=dtype, rounding=False)
+    if dtype in (dtypes.float16, dtypes.bfloat16):
+        return swapped(operands)
+    if dtype != dtypes.float32:
+        return fn(*operands)
+
+    # The value stays a dot_general, which is what jax.checkpoint's policies look for.
+    def rule(operands: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
+        terms = [
+            swapped((*operands[:i], tangent, *operands[i + 1 :]))
+            for i, tangent in enumerate(tangents)
+            if not isinstance(tangent, SymbolicZero)
+        ]
+        result = product(*operands)
+        return result, functools.reduce(jnp.add, terms) if terms else jnp.zeros_like(result)
+
+    product = jax.custom_jvp(lambda *operands: fn(*operands))
+    product.defjvp(rule, symbolic_zeros=True)
+    return product(*operands)
+
+
+def _swapping_products(
+    fn: Callable[..., Array], operands: Sequence[Array], dtype: DType, *, rounding: bool
+) -> Array:
+    traced = jax.make_jaxpr(fn)(*operands)
+    jaxpr = traced.jaxpr
+    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*traced.consts, *operands), strict=True))
+
+    def read(variable: Any) -> Any:
+        return variable.val if isinstance(variable, Literal) else values[variable]
+
+    for equation in jaxpr.eqns:
+        primitive, inputs = equation.primitive, [read(x) for x in equation.invars]
+        if primitive is lax.dot_general_p and (rounding or all(x.dtype == dtype for x in inputs)):
+            primitive, inputs = _dot_p, [x.astype(dtype) for x in inputs]
+        results = primitive.bind(*inputs, **equation.params)
+        results = results if primitive.multiple_results else [results]
+        values.update(zip(equation.outvars, results, strict=True))
+    result: Array = read(jaxpr.outvars[0])
+    return result
+
+
+def _native(a: Array, b: Array, **params: Any) -> Any:
+    return lax.dot_general_p.bind(a, b, **params)
+
+
+def _arranged(x: Array, batch: Axes, summed: Axes, *, last: bool) -> tuple[Array, Axes, Axes]:
+    """``x`` with its batch axes first and its summed axes last or next, and where those now lie."""
+    free = [axis for axis in range(x.ndim) if axis not in (*batch, *summed)]
+    order = [*batch, *free, *summed] if last else [*batch, *summed, *free]
+    return x.transpose(order), tuple(map(order.index, batch)), tuple(map(order.index, summed))
+
+
+def _half(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> Any:
+    """XLA has a bfloat16 kernel for CPU, but only for a first operand that is not transposed.
+
+    It folds neighbouring transpositions into a product even so, and then falls back to float32, or
+    fails with "Unsupported element type". It cannot fold into a branch that it cannot foresee.
+    """
+    (a_summed, b_summed), (a_batch, b_batch) = dimension_numbers
+    is_small = all(not is_symbolic_dim(x.size) and x.size < _LEAST_FOR_KERNEL for x in (a, b))
+    if a.dtype != dtypes.bfloat16 or is_small:
+        a, b = a.astype(dtypes.float32), b.astype(dtypes.float32)
+        return _native(a, b, dimension_numbers=dimension_numbers, **params)
+    a, a_batch, a_summed = _arranged(a, a_batch, a_summed, last=True)
+    b, b_batch, b_summed = _arranged(b, b_batch, b_summed, last=b.ndim - 1 in b_summed)
+    numbers = ((a_summed, b_summed), (a_batch, b_batch))
+    product: Any = functools.partial(_native, dimension_numbers=numbers, **params)
+    always = lax.optimization_barrier(np.True_)
+    return lax.cond(always, product, lambda a, b: jnp.zeros_like(product(a, b)), a, b)
+
+
+def _over_rows(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> Array:
+    """A float32 product in which neither operand is summed along its last axis.
+
+    The smaller one is transposed and goes first. The barriers keep XLA from folding that away.
+    """
+    (a_summed, b_summed), (a_batch, b_batch) = dimension_numbers
+    a, b = (
+        _arranged(a, a_batch, a_summed, last=False)[0],
+        _arranged(b, b_batch, b_summed, last=False)[0],
+    )
+    start, stop = len(a_batch), len(a_batch) + len(a_summed)
+    shape = a.shape[:start] + a.shape[stop:] + b.shape[stop:]
+    a, b = (lax.collapse(lax.collapse(x, stop), start, stop) for x in (a, b))
+    matmul = functools.partial(jnp.matmul, precision=params["precision"])
+    if not a_batch:
+        return lax.optimization_barrier(matmul(a.T, b)).reshape(shape)
+    first, second = (b, a) if b.size < a.size else (a, b)
+    product = lax.optimization_barrier(matmul(lax.optimization_barrier(first.mT), second))
+    return (product if first is a else product.mT).reshape(shape)
+
+
+def _lower_on_cpu(context: Any, *operands: Any, **params: Any) -> Any:
+    (a, b), (a_summed, _) = context.avals_in, params["dimension_numbers"][0]
+    form: Callable[..., Any] = _native if a.dtype == dtypes.float32 else _half
+    is_alone = getattr(context.module_context.axis_context, "num_devices", 1) == 1
+    if form is _native and is_alone and is_fixed(a.size, b.size) and a_summed:
+        is_large = min(a.size, b.size) >= _LEAST_TO_TRANSPOSE
+        form = _over_rows if is_large and a.ndim - 1 not in a_summed else _native
+    return mlir.lower_fun(form, multiple_results=False)(context, *operands, **params)
+
+
+def _abstract(a: Any, b: Any, **params: Any) -> Any:
+    return lax.dot_general_p.abstract_eval(a, b, **params)[0]
+
+
+def _transpose(position: int, cotangent: Array, a: Any, b: Any, **params: Any) -> Array:
+    wanted, other = (b, a) if position else (a, b)
+
+    def gradient(cotangent: Array, other: Array) -> Array:
+        def product(x: Array) -> Any:
+            return _native(*((other, x) if position else (x, other)), **params)
+
+        result: Array = jax.linear_transpose(product, wanted.aval)(cotangent)[0]
+        return result
+
+    return _swapping_products(gradient, (cotangent, other), other.dtype, rounding=True)
+
+
+def _batch(
+    operands: Sequence[Array], axes: Sequence[int | None], **params: Any
+) -> tuple[Array, int]:
+    mapped = jax.vmap(functools.partial(_native, **params), tuple(axes))
+    return _swapping_products(mapped, operands, operands[0].dtype, rounding=False), 0
+
+
+_dot_p.def_impl(_native)
+_dot_p.def_abstract_eval(_abstract)
+mlir.register_lowering(_dot_p, mlir.lower_fun(_native, multiple_results=False))
+mlir.register_lowering(_dot_p, _lower_on_cpu, platform="cpu")
+ad.defbilinear(_dot_p, functools.partial(_transpose, 0), functools.partial(_transpose, 1))
+batching.primitive_batchers[_dot_p] = _batch
