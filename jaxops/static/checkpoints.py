@@ -13,7 +13,6 @@ from jaxops.static import archive
 from jaxops.static.archive import PathLike
 from jaxops.static.encoding import Decoder, Encoder
 from jaxops.static.executor import Executor
-from jaxops.static.feeding import conforming
 from jaxops.static.guards import program_or_default
 from jaxops.static.parameters import GENERATED_NAME
 from jaxops.static.program import Program
@@ -56,7 +55,7 @@ def load(
     var_list: Sequence[Variable] | None = None,
 ) -> None:
     """Restore what ``save`` wrote, or only ``var_list``. If anything differs, nothing changes."""
-    with blaming("static.load"), jax.enable_x64(True):
+    with blaming("static.load"):
         require_executor(executor)
         state = _state_of(program)
         if var_list is not None:
@@ -68,14 +67,11 @@ def load(
             saved = {name: arrays[key] for name, key in content["variables"].items()}
             if missing := [v.name for name, v in state.items() if v.declared and name not in saved]:
                 raise JaxopsError(f"it has no value for {missing}")
-            values = {v: saved[name] for name, v in state.items() if name in saved}
-            for variable, value in values.items():
-                if variable.declared:
-                    conforming(value, variable.declared, f"variable {variable.name!r}")
+            values = {v.name: saved[name] for name, v in state.items() if name in saved}
+            words = arrays[content["generator"]]
+            program_or_default(program).set_state_dict(values)
             if var_list is None:
-                generator.set_state(arrays[content["generator"]])
-        for variable, value in values.items():
-            global_scope().var(variable.scope_name).set(value)
+                generator.set_state(words)
 
 
 def _is_plain(node: Any) -> bool:

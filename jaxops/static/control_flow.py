@@ -139,6 +139,33 @@ def cond(
         return _record_cond(block, block.as_variable(pred), functions)
 
 
+def case(
+    pred_fn_pairs: Sequence[tuple[Any, Callable[[], Any]]],
+    default: Callable[[], Any] | None = None,
+    name: str | None = None,
+) -> Any:
+    """The first function whose condition holds, else ``default``, which by default is the last."""
+    require(pred_fn_pairs, "case: pred_fn_pairs", "hold a pair", pred_fn_pairs)
+    (pred, fn), *rest = pred_fn_pairs
+    if not rest:
+        return fn() if default is None else cond(pred, fn, default)
+    return cond(pred, fn, lambda: case(rest, default))
+
+
+def switch_case(
+    branch_index: Any,
+    branch_fns: Any,
+    default: Callable[[], Any] | None = None,
+    name: str | None = None,
+) -> Any:
+    """The function with this index, else ``default``, which by default is the highest one's.
+
+    ``branch_fns`` is a list of functions, or a dict or list of pairs of index and function.
+    """
+    functions = dict(enumerate(branch_fns) if all(map(callable, branch_fns)) else branch_fns)
+    return case([(branch_index == i, functions[i]) for i in sorted(functions)], default)
+
+
 def _record_while(
     block: Block, pred: Any, step: flows.Step, loop_vars: list[Any], max_trips: int | None
 ) -> Any:

@@ -1,5 +1,5 @@
 """``paddle.static.nn``."""
 
-from jaxops.static.control_flow import cond, while_loop
+from jaxops.static.control_flow import case, cond, switch_case, while_loop
 
-__all__ = ["cond", "while_loop"]
+__all__ = ["case", "cond", "switch_case", "while_loop"]

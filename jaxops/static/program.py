@@ -7,12 +7,13 @@ import jax
 
 from jaxops.core import generator
 from jaxops.core.attributes import map_items
+from jaxops.core.checks import require
 from jaxops.core.definition import Op
 from jaxops.errors import blaming
 from jaxops.static import drawing
 from jaxops.static.block import Block
 from jaxops.static.differentiation import GRADIENTS
-from jaxops.static.feeding import checked_feed
+from jaxops.static.feeding import checked_feed, conforming
 from jaxops.static.function import Function
 from jaxops.static.operation import Body, Operation
 from jaxops.static.replay import replay_of
@@ -52,6 +53,8 @@ def _for_test(ops: Sequence[Operation], variables: Mapping[str, Variable]) -> li
 class Program:
     """A computation that is built once, under ``program_guard`` or by name, and run many times."""
 
+    __slots__ = ("__weakref__", "_block")  # so that setting Paddle's random_seed is not ignored
+
     def __init__(self, block: Block | None = None) -> None:
         self._block = Block() if block is None else block
 
@@ -79,6 +82,18 @@ class Program:
         scope = scope_or_global(scope)
         values = {v.name: scope.value(v.scope_name) for v in self.list_vars() if v.persistable}
         return {name: value for name, value in values.items() if value is not None}
+
+    def set_state_dict(self, state_dict: Mapping[str, Any], scope: Scope | None = None) -> None:
+        """Put these values of persistable Variables in the Scope. If one is refused, none is."""
+        with blaming("set_state_dict"), jax.enable_x64(True):
+            scope, values = scope_or_global(scope), {}
+            for name, value in state_dict.items():
+                variable = self._block.var(name)
+                require(variable.persistable, "state_dict", "name persistable Variables", name)
+                spec = variable.declared or variable.require_spec()
+                values[variable.scope_name] = conforming(value, spec, f"variable {name!r}")
+        for name, value in values.items():
+            scope.var(name).set(value)
 
     def to_function(self, inputs: Any, outputs: Any) -> Function:
         """A pure ``function(params, *inputs)``, where ``params`` is like ``state_dict()``."""

@@ -21,6 +21,14 @@ def test_only_the_chosen_branch_counts_for_values_and_gradients(program):
     assert " cond[" in str(program.to_jaxpr(fetch_list=[dx]))
 
 
+def test_switch_case(program):
+    index = static.data("index", [1], "int32")
+    listed = static.nn.switch_case(index, [lambda: 10, lambda: 11])
+    keyed = static.nn.switch_case(index, {5: lambda: 25, 0: lambda: 20}, default=lambda: -1)
+    got = [run(program, {"index": [i]}, listed, keyed) for i in (0, 1, 5)]
+    assert got == [[10, 20], [11, -1], [11, 25]]
+
+
 def test_branches_may_differ_in_shape(program):
     x = static.data("x", [3])
     out = cond(x.sum() > 0, lambda: x[:1], lambda: x)
