@@ -1,7 +1,14 @@
 """Ways to steer what XLA's CPU backend fuses. None of them changes a value."""
 
+from collections.abc import Callable
+from typing import Any
+
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+
+from jaxops.core.meshes import varying_like
 
 
 def apart(x: Array, tag: int) -> Array:
@@ -20,3 +27,30 @@ def afresh(x: Array) -> Array:
     """
     result: Array = lax.platform_dependent(x, cpu=lax.optimization_barrier, default=lambda x: x)
     return result
+
+
+def fenced(fn: Callable[..., Array], *operands: Array) -> Array:
+    """``fn(*operands)``, with the operands and the result each computed once, and never copied.
+
+    Otherwise a function that reads an operand many times recomputes it each time. XLA fuses
+    nothing across a branch that it cannot foresee.
+    """
+    traced = jax.jit(fn)
+    result = traced.eval_shape(*operands)
+
+    def never(*operands: Array) -> Any:
+        return varying_like(jnp.zeros(result.shape, result.dtype), operands)
+
+    value: Array = lax.cond(lax.optimization_barrier(np.True_), traced, never, *operands)
+    return value
+
+
+def unabsorbed(x: Array) -> Array:
+    """A float array that a sum will not compute for itself, one operation at a time."""
+    return jnp.where(x != x, jnp.nan, x)
+
+
+def zero_after(x: Array) -> Array:
+    """A zero that waits for a non-empty ``x``. XLA runs all as early as it can, then stores it."""
+    first = x[(0,) * x.ndim]
+    return ((first < 0) & (first > 0)).astype(x.dtype)

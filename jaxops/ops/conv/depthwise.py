@@ -1,51 +1,100 @@
 """Convolution with one channel in each group, on CPU."""
 
+import dataclasses
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jaxops.core.checks import is_fixed
 from jaxops.core.meshes import unless_split
 from jaxops.ops.conv.native import Native
-from jaxops.ops.numerics import stored
+from jaxops.ops.fusion import unabsorbed, zero_after
+from jaxops.ops.sliding import slide, spread
+from jaxops.ops.windows import Window
+
+_LEAST_FOLD, _MOST_FOLD = 4, 32
+
+
+def _filtered(window: Window, x: Array, weights: Array) -> Array:
+    """``weights`` has a row for each tap."""
+
+    def summed(taps: Sequence[Array], weights: Array) -> Array:
+        shape = window.laid_out(1, weights.shape[1], [1] * len(window.size))
+        return functools.reduce(jnp.add, map(jnp.multiply, taps, weights.reshape(-1, *shape)))
+
+    return slide(window, summed, x, weights)
 
 
 class Depthwise(Native):
-    """One channel in each group: a sum of shifted slices times taps, in one fusion."""
+    """A sum of shifted slices times taps, in one loop and in the layout that it is given."""
 
     def _repeated(self, x: Array) -> Array:
-        return jnp.repeat(
-            x, self.conv.weight_shape[0] // self.conv.groups, self.window.channel_axis
-        )
-
-    def _tap_weights(self, w: Array) -> Array:
-        shape = self.window.laid_out(1, len(w), [1] * len(self.window.size))
-        return w.reshape(len(w), -1).T.reshape(-1, *shape)
+        copies = self.conv.weight_shape[0] // self.conv.groups
+        return jnp.repeat(x, copies, self.window.channel_axis) if copies > 1 else x
 
     def output(self, x: Array, w: Array) -> Array:
-        products = map(jnp.multiply, self.window.taps(self._repeated(x)), self._tap_weights(w))
-        # A reduction that follows would absorb the sum and store every slice: 14 times slower.
-        return stored(functools.reduce(jnp.add, products))
+        return _filtered(self.window, self._repeated(x), w.reshape(len(w), -1).T)
 
     def input(self, w: Array, y: Array) -> Array:
-        window, weights, axis = self.window, self._tap_weights(w), self.window.channel_axis
-        shape = window.laid_out(len(y), len(w), window.spatial(self.conv.input_shape))
-        x = stored(window.spread([y], lambda tap, y: y * weights[tap], shape))
+        window, axis, weights = self.window, self.window.channel_axis, w.reshape(len(w), -1).T
+        shape = window.laid_out(y.shape[0], len(w), window.spatial(self.conv.input_shape))
+
+        def term(tap: Any, y: Array, weights: Array) -> Array:
+            chosen = weights[tap.ravel()]
+            if window.channels_last:
+                return y * chosen.reshape(*tap.shape[:-1], -1)
+            return y * chosen.T.reshape(1, -1, *tap.shape[2:])
+
+        if max(window.stride) > 1:
+            x = spread(window, term, shape, [y], weights)
+        else:
+            axes = zip(window.extent, window.padding, strict=True)
+            pads = tuple((n - 1 - low, n - 1 - high) for n, (low, high) in axes)
+            x = _filtered(dataclasses.replace(window, padding=pads), y, weights[::-1])
         return x.reshape(*shape[:axis], self.conv.groups, -1, *shape[axis + 1 :]).sum(axis + 1)
 
-    def weight(self, x: Array, y: Array) -> Array:
-        def summed(x: Array, y: Array, axes: tuple[int, ...]) -> Array:
-            # One reduction with a sum for each tap reads the images once and stores no products.
-            products = [tap * y for tap in self.window.taps(self._repeated(x))]
-            zeros = [y.dtype.type(0)] * len(products)
-            sums = lax.reduce(products, zeros, lambda a, b: list(map(lax.add, a, b)), axes)
-            return jnp.stack(sums, axis=-1)
+    def _sums_of_each_image(self, x: Array, y: Array) -> Array:
+        """One reduction with a sum for each tap. It stores no products, but is not vectorised."""
+        products = [tap * y for tap in self.window.taps(x)]
+        zeros = [y.dtype.type(0)] * len(products)
+        sums = lax.reduce(products, zeros, lambda a, b: list(map(lax.add, a, b)), self.window.axes)
+        return jnp.stack(sums, axis=-1).sum(0)
 
-        # Across devices, XLA finishes a reduction of several arrays with an all-gather.
-        sums: Array = unless_split(
-            x,
-            y,
-            alone=lambda x, y: summed(x, y, (0, *self.window.axes)),
-            split=lambda x, y: summed(x, y, self.window.axes).sum(0),
-        )
+    def _folded_sums(self, x: Array, y: Array) -> Array:
+        """Add the products of several images element by element, which vectorises, then sum."""
+        window, count, axis = self.window, y.shape[0], self.window.channel_axis
+        rounds = -(-count // _MOST_FOLD)
+        fold = -(-count // rounds)
+        padding = [(*pads, 0) for pads in window.padding]
+        spare = (0, rounds * fold - count, 0)
+        # The forward pass need not keep ``x`` if this remakes it, once ``y`` is there.
+        x = lax.pad(x, zero_after(y), window.laid_out(spare, (0, 0, 0), padding))
+        y = lax.pad(y, y.dtype.type(0), [spare] + [(0, 0, 0)] * (y.ndim - 1))
+
+        # The taps go on a new axis 2, where they share what is in the cache.
+        counts = window.spatial(y.shape)
+        spans = [(n - 1) * s + 1 for n, s in zip(counts, window.stride, strict=True)]
+        sizes = window.laid_out(rounds, y.shape[axis], spans)
+        numbers = lax.GatherDimensionNumbers((0, 1, *range(3, y.ndim + 1)), (), window.axes)
+        starts = np.array(list(window.offsets()), np.int32)
+        steps = [slice(None, None, s) for s in window.laid_out(1, 1, window.stride)]
+        steps.insert(2, slice(None))
+
+        def products(first: int) -> Array:
+            images, gradients = (lax.slice_in_dim(v, first, first + rounds) for v in (x, y))
+            seen = lax.gather(images, starts, numbers, sizes, mode="promise_in_bounds")
+            return seen[tuple(steps)] * jnp.expand_dims(gradients, 2)
+
+        total = unabsorbed(functools.reduce(jnp.add, map(products, range(0, len(y), rounds))))
+        sums = total.sum([0, *(a + (a >= 2) for a in window.axes)])
+        return sums.T if window.channels_last else sums
+
+    def weight(self, x: Array, y: Array) -> Array:
+        plain, count = self._sums_of_each_image, y.shape[0]
+        tuned = self._folded_sums if is_fixed(count) and count >= _LEAST_FOLD else plain
+        sums: Array = unless_split(self._repeated(x), y, alone=tuned, split=plain)
         return sums.reshape(self.conv.weight_shape)
