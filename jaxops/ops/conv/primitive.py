@@ -17,7 +17,7 @@ from jax.interpreters import ad, batching, mlir
 
 from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import widen
-from jaxops.ops.conv.forms import for_cpu
+from jaxops.ops.conv.forms import on_cpu
 from jaxops.ops.conv.native import Convolution, Native
 
 _ROLES = ("input", "weight", "output")
@@ -49,7 +49,7 @@ def _native(a: Array, b: Array, *, conv: Convolution, wanted: str) -> Any:
 
 
 def _tuned(a: Array, b: Array, *, conv: Convolution, wanted: str) -> Any:
-    return getattr(for_cpu(conv), wanted)(widen(a, a.dtype), widen(b, b.dtype)).astype(a.dtype)
+    return on_cpu(conv, wanted, widen(a, a.dtype), widen(b, b.dtype)).astype(a.dtype)
 
 
 def _abstract(a: Any, b: Any, **params: Any) -> Any:

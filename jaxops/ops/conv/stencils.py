@@ -1,0 +1,213 @@
+"""Convolution of images laid out as ``[*spatial, batch, channels]``, on XLA's fast CPU kernels.
+
+XLA hands a 2-D convolution to YNNPACK, which runs it like a matrix product but gives its threads
+only parts of one row. In this layout a row holds that row of every image, and neighbouring pixels
+lie one batch apart, which is a dilation. Axes that cannot slide so are gathered into the channels.
+Weights are laid out as ``[*taps, channels, filters]``.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxops.ops.conv.native import Convolution, Native
+from jaxops.ops.windows import Window
+
+MIN_CHANNELS = 17
+"""With fewer channels and fewer filters, XLA keeps a convolution from YNNPACK."""
+
+_LANES = 4
+"""YNNPACK takes this many channels at a time, and a remainder halves its speed."""
+
+
+class Axis(NamedTuple):
+    """How a window slides along one axis. It is padded at the end as far as ``count`` needs."""
+
+    size: int
+    stride: int
+    dilation: int
+    before: int
+    count: int
+
+    @property
+    def reach(self) -> int:
+        return (self.count - 1) * self.stride + (self.size - 1) * self.dilation + 1
+
+    def swapped(self) -> "Axis":
+        """The axis of the weight gradient, whose window is the output."""
+        return Axis(self.count, self.dilation, self.stride, self.before, self.size)
+
+
+_SINGLE = Axis(1, 1, 1, 0, 1)
+
+
+def _pad(x: Array, axis: int, before: int, after: int) -> Array:
+    config = [(0, 0, 0)] * x.ndim
+    config[axis] = (before, after, 0)
+    return lax.pad(x, jnp.zeros((), x.dtype), config)
+
+
+def _by_tap(w: Array) -> Array:
+    return jnp.moveaxis(w, (1, 0), (-2, -1))
+
+
+def _aligned(x: Array, axis: int) -> Array:
+    return _pad(x, axis, 0, -x.shape[axis] % _LANES)
+
+
+def _taps(x: Array, place: int, axis: Axis) -> Array:
+    """Replace the axis at ``place`` by two: the taps, and the windows."""
+    x = _pad(x, place, axis.before, axis.reach - axis.before - x.shape[place])
+    taps = jnp.arange(axis.size)[:, None] * axis.dilation
+    return jnp.take(x, taps + jnp.arange(axis.count) * axis.stride, place, mode="clip")
+
+
+def _slide(x: Array, w: Array, rows: Axis, columns: Axis) -> Array:
+    """XLA's convolution of one image, within what YNNPACK accepts."""
+    padding = []
+    for i, axis in enumerate((rows, columns)):
+        # It neither crops, nor takes an image that is smaller than its window or its output.
+        cropped, before = min(axis.before, 0), max(axis.before, 0)
+        length = max(min(x.shape[i] + cropped, axis.reach - before), axis.size, axis.count)
+        x = _pad(x, i, cropped, length - x.shape[i] - cropped)
+        padding.append((before, max(axis.reach - before - length, 0)))
+    if not any(map(any, padding)):
+        # With no padding at all it copies every patch, which is up to 7 times slower.
+        padding = [(0, 0), (0, 1)] if columns.size > 1 else [(0, 1), (0, 0)]
+    y = lax.conv_general_dilated(
+        x[None],
+        w,
+        (rows.stride, columns.stride),
+        padding,
+        rhs_dilation=(rows.dilation, columns.dilation),
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+    )
+    return y[0, : rows.count, : columns.count]
+
+
+def _interleaved(x: Array, w: Array, rows: Axis, columns: Axis) -> Array:
+    """With no stride along a row, neighbouring pixels lie one batch apart, which is a dilation."""
+    size, _, dilation, before, count = columns
+    height, _, batch, channels = x.shape
+    columns = Axis(size, 1, dilation * batch, before * batch, count * batch)
+    y = _slide(x.reshape(height, -1, channels), w, rows, columns)
+    return y.reshape(rows.count, count, batch, -1)
+
+
+def _side_by_side(x: Array, w: Array, rows: Axis, columns: Axis) -> Array:
+    """With a stride, the images lie next to each other, and their padding keeps them apart."""
+    height, width, batch, channels = x.shape
+    filled = max(width + columns.before, columns.reach - columns.before)
+    pitch = max(-(-filled // columns.stride), columns.count)
+    x = _pad(x.swapaxes(1, 2), 2, 0, pitch * columns.stride - width)
+    y = _slide(x.reshape(height, -1, channels), w, rows, columns._replace(count=pitch * batch))
+    return y.reshape(rows.count, batch, pitch, -1)[:, :, : columns.count].swapaxes(1, 2)
+
+
+def _strip_height(rows: int, row: int, w: Array) -> int:
+    """How many rows each strip gets, so that the strips side by side make a few tasks."""
+    filters = w.shape[-1]
+    wanted = 48 if filters >= 128 else 3 * 2**16 // min(w.size // filters, 1024)
+    most = max(rows // -(-wanted // row), 1)
+    return max(n for n in range(1, most + 1) if -rows % n <= rows // 16)
+
+
+def _planes(x: Array, w: Array, rows: Axis, columns: Axis) -> Array:
+    _, width, batch, channels = x.shape
+    slide = _interleaved if columns.stride == 1 else _side_by_side
+    height = _strip_height(rows.count, columns.count * batch, w)
+    if height == rows.count:
+        return slide(x, w, rows, columns)
+    strip, strips = rows._replace(before=0, count=height), -(-rows.count // height)
+    x = _taps(x, 0, Axis(strip.reach, height * rows.stride, 1, rows.before, strips))
+    y = slide(x.swapaxes(1, 2).reshape(-1, width, strips * batch, channels), w, strip, columns)
+    y = jnp.moveaxis(y.reshape(height, columns.count, strips, batch, -1), 2, 0)
+    return lax.collapse(y, 0, 2)[: rows.count]
+
+
+def _gather(x: Array, place: int, axis: Axis) -> Array:
+    """Move a spatial axis into the batch, and its taps into the channels."""
+    x = jnp.moveaxis(_taps(x, place, axis), (place + 1, place), (-4, -2))
+    return x.reshape(*x.shape[:-4], -1, axis.size * x.shape[-1])
+
+
+def _correlate(x: Array, w: Array, axes: Sequence[Axis]) -> Array:
+    """``[*counts, batch, filters]``."""
+    filters = w.shape[-1]
+    shape = (*(axis.count for axis in axes), x.shape[-2], filters)
+    if len(axes) == 1:
+        x, w, axes = x[None], w[None], [_SINGLE, *axes]
+    if len(axes) == 3:
+        x, w = _gather(x, 2, axes[2]), lax.collapse(w, 2, 4)
+    if x.shape[-1] < _LANES and filters % 64 == 0:
+        return _planes(x, w, *axes[:2]).reshape(shape)
+    return _planes(_aligned(x, -1), _aligned(w, -2), *axes[:2]).reshape(shape)
+
+
+def _weight_gradient(x: Array, y: Array, axes: Sequence[Axis]) -> Array:
+    """A convolution too, in which the channels of ``x`` are the batch and ``y`` is the weight."""
+    batch, filters = y.shape[-2:]
+    shape = (*(axis.size for axis in axes), x.shape[-1], filters)
+    is_deep = batch % _LANES == 0 and max(batch, filters) >= MIN_CHANNELS
+    kept = 2 if is_deep and axes[-1].dilation == 1 else 1
+    while len(axes) > kept:
+        place = len(axes) - 1
+        x, y, axes = _gather(x, place, axes[-1]), lax.collapse(y, place, place + 2), axes[:-1]
+    if len(axes) == 1:
+        place = int(axes[0].dilation > 1)
+        x, y = jnp.expand_dims(x, place), jnp.expand_dims(y, place)
+        axes = [axes[0], _SINGLE] if place else [_SINGLE, axes[0]]
+    x, y = _aligned(x, -2).swapaxes(-1, -2), _aligned(y, -2)
+    return _interleaved(x, y, *(axis.swapped() for axis in axes)).reshape(shape)
+
+
+def _input_gradient(w: Array, y: Array, axes: Sequence[Axis], lengths: Sequence[int]) -> Array:
+    """A convolution with filters for each phase, or position modulo the stride."""
+    rank, (channels, filters) = len(axes), w.shape[-2:]
+    back, skipped = [], []
+    for axis, length in zip(axes, lengths, strict=True):
+        size, (first, skip) = axis.size // axis.stride, divmod(axis.before, axis.stride)
+        count = -(-(length + skip) // axis.stride)
+        back.append(Axis(size, 1, axis.dilation, (size - 1) * axis.dilation - first, count))
+        skipped.append(skip)
+    taps, phases = range(0, 2 * rank, 2), range(1, 2 * rank, 2)
+    w = w.reshape(*(n for a in axes for n in (a.size // a.stride, a.stride)), channels, filters)
+    w = jnp.flip(w, taps).transpose(*taps, 2 * rank + 1, *phases, 2 * rank)
+    x = _correlate(y, w.reshape(*w.shape[: rank + 1], -1), back)
+    x = x.reshape(*x.shape[:-1], *(axis.stride for axis in axes), channels)
+    x = x.transpose(*(j for i in range(rank) for j in (i, rank + 1 + i)), rank, 2 * rank + 1)
+    x = x.reshape(*(b.count * a.stride for a, b in zip(axes, back, strict=True)), -1, channels)
+    return x[tuple(slice(a, a + n) for a, n in zip(skipped, lengths, strict=True))]
+
+
+def has_even_phases(window: Window) -> bool:
+    """Whether as many taps reach each pixel as any other. A made-up tap of 0 would spread NaN."""
+    axes = zip(window.size, window.stride, window.dilation, strict=True)
+    return all(stride == 1 or (gap == 1 and size % stride == 0) for size, stride, gap in axes)
+
+
+class Stencil(Native):
+    """The input gradient needs ``has_even_phases``."""
+
+    def __init__(self, conv: Convolution) -> None:
+        super().__init__(conv)
+        window = self.window
+        before, counts = [low for low, _ in window.padding], window.counts(conv.input_shape)
+        self.axes = list(map(Axis, window.size, window.stride, window.dilation, before, counts))
+        self.order = (*window.axes, 0, window.channel_axis)
+
+    def _restored(self, x: Array) -> Array:
+        return jnp.moveaxis(x, range(x.ndim), self.order)
+
+    def output(self, x: Array, w: Array) -> Array:
+        return self._restored(_correlate(x.transpose(self.order), _by_tap(w), self.axes))
+
+    def input(self, w: Array, y: Array) -> Array:
+        y, lengths = y.transpose(self.order), self.window.spatial(self.conv.input_shape)
+        return self._restored(_input_gradient(_by_tap(w), y, self.axes, lengths))
+
+    def weight(self, x: Array, y: Array) -> Array:
+        w = _weight_gradient(x.transpose(self.order), y.transpose(self.order), self.axes)
+        return jnp.moveaxis(w, (-2, -1), (1, 0))
