@@ -160,6 +160,8 @@ def prepare(op: Op, names: Sequence[str], values: Sequence[Any]) -> tuple[list[A
             return value.__jax_array__()
         if type(value) is int:
             floats = any(dtypes.is_inexact(x.dtype) for x in values if hasattr(x, "dtype"))
+            if op.creates and not jax.enable_x64.value:  # its dtype= may be a float, or unsigned
+                return np.array(value, np.uint32) if 0 <= value < 2**32 else float(value)
             return convert.python_integer(value, name, floats)
         return convert.host_array(value, name)
 

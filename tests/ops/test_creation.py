@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import jaxops as jo
 from jaxops.ops import creation
@@ -26,6 +27,20 @@ ROWS = [
     Refusal(jo.zero_, f32([1]), says="x must be a Tensor"),
 ]
 test_row = run(ROWS)
+
+
+def test_a_large_integer_fills_floats_but_not_narrowed_integers():
+    assert (
+        jo.full([1], 2**40, "float32").item() == jo.full_like(jo.ones([1]), 2**40).item() == 2**40
+    )
+    assert jo.full([1], 2**31 + 1, "uint32").item() == 2**31 + 1
+    for fill in (
+        lambda: jo.full([1], 2**31, "int32"),
+        lambda: jo.full([1], 2**40, "int64"),
+        lambda: jo.full_like(jo.arange(2), 2**40),
+    ):
+        with pytest.raises(OverflowError, match="does not fit int32"):
+            fill()
 
 
 def test_default_dtypes_are_paddles(x64):
