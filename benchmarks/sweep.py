@@ -50,7 +50,9 @@ def bound(library, label, size, convert):
 
 
 def timed(call, wait=lambda result: result):
-    return median_seconds(call, wait, budget=0.008, least=3)
+    """A first spell lets the allocator settle: until then, large results are page-faulted anew."""
+    rough = median_seconds(call, wait, budget=0.002, least=2)
+    return rough if rough > 0.02 else median_seconds(call, wait, budget=0.006, least=3)
 
 
 def reason(error):

@@ -22,7 +22,8 @@ from jaxops.core.meshes import AxisName, require_axis_name
 from jaxops.core.promotion import result_dtype, widen
 from jaxops.core.staging import concrete
 from jaxops.dtypes import DType
-from jaxops.ops.numerics import extreme, true_divide
+from jaxops.ops.bounds import bounds
+from jaxops.ops.numerics import true_divide
 
 
 def float_leaves(tree: Any, argument: str) -> list[Array]:
@@ -96,8 +97,8 @@ def check_finite_and_unscale(
     def overflows(x: Array) -> Array:
         # Only the largest element need be tried, and maxima are quicker than a boolean reduction.
         dtype = result_dtype(x)
-        values = widen(lax.stop_gradient(x), dtype)
-        peak = jnp.maximum(extreme(values, range(x.ndim), largest=True), -values.min())
+        low, high = bounds(widen(lax.stop_gradient(x), dtype), range(x.ndim))
+        peak = jnp.maximum(high, -low)
         return ~jnp.isfinite(unscaled(peak, dtype, rounded=True))
 
     flags = (overflows(x) for x in float_leaves(xs, "xs") if x.size)

@@ -12,9 +12,16 @@ from jax import Array, lax
 from jaxops import dtypes
 from jaxops.core.checks import is_fixed
 from jaxops.dtypes import DType
+from jaxops.ops.exponentials import float32_on_cpu, polynomial
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = np.uint32(0x1BD11BDA)
+# A least-squares fit at Chebyshev nodes for |x| <= 1 - 2**-24, with a relative error of 7e-8.
+_QUANTILE = (
+    *(2.94129961, 1.81332576, -0.0676526048, -0.0833839223, 0.106532402, -0.0473679939),
+    *(-0.0159842885, 0.0315715954, -0.00976678449, -0.0083013467, 0.0065874945),
+    *(0.000125519148, -0.00138207269, 0.000350061579),
+)
 
 
 def _threefry_unrolled(key: Array, shape: Sequence[int], dtype: DType) -> Array:
@@ -80,11 +87,16 @@ def integers_below(key: Array, shape: Sequence[int], bound: int) -> Array:
     return _high_word(high, factor) + carries.astype(word)
 
 
+def _normal_quantile(x: Array) -> Array:
+    """``sqrt(2) * erfinv(x)``. XLA's own spends most of its time in ``log1p``."""
+    return x * polynomial(_QUANTILE, jnp.sqrt(4 - jnp.log((1 - x) * (1 + x))) - 3)
+
+
 def unit_normal(key: Array, shape: Sequence[int], dtype: DType) -> Array:
     """Standard normal values, in float32 for half precision, whose tails would be cut short."""
     wide = dtypes.accumulator(dtype)
     centred = 2 * unit_uniform(key, shape, wide) - (1 - float(jnp.finfo(wide).eps))
-    return math.sqrt(2) * lax.erf_inv(centred)
+    return float32_on_cpu(centred, _normal_quantile, lambda x: math.sqrt(2) * lax.erf_inv(x))
 
 
 def keep_mask(key: Array, shape: Sequence[int], drop_rate: Array) -> Array:

@@ -54,18 +54,21 @@ _IN_RUNS = (jnp.add, jnp.maximum, jnp.minimum)
 """Cheap enough to apply eight times over. Of these, only sums are ever differentiated."""
 
 
-def _sums_in_runs(x: Array, reverse: bool) -> Array:
-    return octets.scanned(jnp.add, 0, x, reverse=reverse)
+def _sums_in_runs(x: Array, axis: int, reverse: bool) -> Array:
+    return octets.scanned(jnp.add, 0, x, axis, reverse)
 
 
-# Along the last axis. The transpose that JAX would derive from the masks is several times slower.
+# The transpose that JAX would derive from the masks is several times slower.
 _sums_p = Primitive("jaxops_running_sums")
 _sums_p.def_impl(_sums_in_runs)
-_sums_p.def_abstract_eval(lambda x, reverse: x)
+_sums_p.def_abstract_eval(lambda x, **_: x)
 mlir.register_lowering(_sums_p, mlir.lower_fun(_sums_in_runs, multiple_results=False))
-ad.deflinear2(_sums_p, lambda cotangent, _, reverse: [_sums_p.bind(cotangent, reverse=not reverse)])
-batching.primitive_batchers[_sums_p] = lambda operands, axes, reverse: (
-    _sums_p.bind(jnp.moveaxis(operands[0], axes[0], 0), reverse=reverse),
+ad.deflinear2(
+    _sums_p,
+    lambda cotangent, _, axis, reverse: [_sums_p.bind(cotangent, axis=axis, reverse=not reverse)],
+)
+batching.primitive_batchers[_sums_p] = lambda operands, axes, **options: (
+    _sums_p.bind(jnp.moveaxis(operands[0], axes[0], 0), **options),
     0,
 )
 
@@ -92,10 +95,12 @@ def running(combine: Combine, identity: Any, xs: Any, axis: int, in_order: bool 
         return jax.tree.map(lambda x: jnp.moveaxis(x.reshape(moved), -1, axis), results)
 
     def in_runs(x: Array) -> Array:
-        rows = jnp.moveaxis(x, axis, -1)
+        # Too few elements after the axis to fill a vector are moved before it.
+        along = axis - x.ndim if math.prod(shape[axis + 1 :]) >= _ROWS_AT_ONCE else -1
+        x = jnp.moveaxis(x, axis, along)
         if combine is jnp.add:
-            return jnp.moveaxis(_sums_p.bind(rows, reverse=False), -1, axis)
-        return jnp.moveaxis(octets.scanned(combine, identity, rows), -1, axis)
+            return jnp.moveaxis(_sums_p.bind(x, axis=along, reverse=False), along, axis)
+        return jnp.moveaxis(octets.scanned(combine, identity, x, along), along, axis)
 
     def native(xs: Any) -> Any:
         if combine is jnp.add:
@@ -104,10 +109,11 @@ def running(combine: Combine, identity: Any, xs: Any, axis: int, in_order: bool 
 
     def on_cpu(xs: Any) -> Any:
         is_short = length <= 4 * _CHUNK
-        if is_short and math.prod(shape[axis + 1 :]) >= _ROWS_AT_ONCE:
-            return in_steps(xs)
-        alone = in_runs if combine in _IN_RUNS and octets.is_large(xs) else by_rows
-        return unless_split(xs, alone=alone, split=in_steps if in_order or is_short else native)
+        is_wide = is_short and math.prod(shape[axis + 1 :]) >= _ROWS_AT_ONCE
+        split = in_steps if in_order or is_short else native
+        if combine in _IN_RUNS and octets.is_large(xs) and (axis or not is_wide):
+            return unless_split(xs, alone=in_runs, split=split)
+        return in_steps(xs) if is_wide else unless_split(xs, alone=by_rows, split=split)
 
     return lax.platform_dependent(
         varying_like(xs), cpu=on_cpu if is_fixed(*shape) else native, default=native

@@ -26,8 +26,9 @@ from jaxops.core.indices import in_range, poison, require_in_range
 from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.core.staging import concrete, known
 from jaxops.dtypes import DType
+from jaxops.ops.bounds import bounds as bounds_of
 from jaxops.ops.nonzero import lacks_size
-from jaxops.ops.numerics import extreme, true_divide
+from jaxops.ops.numerics import true_divide
 from jaxops.ops.order.search import insertion_points
 
 _MOST_BINS = 2**31 - 1
@@ -97,7 +98,8 @@ def _require_finite(x: Any, argument: str, bounds: str) -> None:
 def _extent(x: Array, axes: Sequence[int]) -> tuple[Array, Array]:
     if not x.size:
         return x.sum(axes), x.sum(axes)
-    return extreme(x, axes, largest=False), extreme(x, axes, largest=True)
+    low, high = bounds_of(x, axes)
+    return low, high
 
 
 def _range(

@@ -1,13 +1,13 @@
 """Building blocks that are right where XLA's own are silently wrong."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops import dtypes
+from jaxops.ops.bounds import extreme as extreme
 from jaxops.ops.partials import with_partials
 
 
@@ -27,17 +27,6 @@ def exp_minus_one(x: Array) -> Array:
     return jnp.expm1(x)
 
 
-def extreme(x: Array, axes: Sequence[int], keepdims: bool = False, *, largest: bool) -> Array:
-    """The maximum or minimum. XLA's CPU kernel drops NaN from 4,096 elements; this keeps it."""
-    result = (jnp.max if largest else jnp.min)(x, tuple(axes), keepdims=keepdims)
-    if not dtypes.is_float(x.dtype):
-        return result
-    # Squares never cancel, so their sum is NaN exactly when an element is. Sums vectorise well.
-    values = lax.stop_gradient(x)
-    has_nan = jnp.isnan(jnp.sum(values * values, tuple(axes), keepdims=keepdims))
-    return jnp.where(has_nan, jnp.nan, result)
-
-
 def finite_peak(x: Array, axes: Sequence[int]) -> Array:
     """What to subtract before ``exp``: the maximum, or 0 where that is not finite."""
     peak = jnp.max(lax.stop_gradient(x), tuple(axes), keepdims=True, initial=-jnp.inf)
@@ -53,19 +42,14 @@ def scale_gradient(x: Array, factor: Array) -> Array:
 scale_gradient.defjvps(lambda dx, _, x, factor: dx * factor, None)
 
 
-def isolated(fn: Callable[[Array], Array], x: Array) -> Array:
-    """``fn(x)``, shaped and typed like ``x``, which XLA's CPU backend fuses with nothing around it.
-
-    In JAX 0.10 it fuses through a barrier, but not into a branch that it cannot foresee.
-    """
-    return lax.cond(lax.optimization_barrier(np.True_), fn, jnp.zeros_like, x)
-
-
 def stored(x: Array) -> Array:
     """``x``, computed once. XLA's CPU backend would compute it again in each fusion that reads it.
 
-    This costs a copy, which ``isolated`` does not.
+    In JAX 0.10 it fuses through a barrier, but not out of a branch that it cannot foresee. The
+    branch copies ``x``, which ``fusion.fenced`` does not.
     """
-    return lax.platform_dependent(
-        x, cpu=lambda x: isolated(lambda x: x, x), default=lax.optimization_barrier
-    )
+
+    def branch(x: Array) -> Array:
+        return lax.cond(lax.optimization_barrier(np.True_), lambda x: x, jnp.zeros_like, x)
+
+    return lax.platform_dependent(x, cpu=branch, default=lax.optimization_barrier)

@@ -1,4 +1,4 @@
-"""Work along the last axis in runs of eight, which XLA's CPU loops turn into vector code.
+"""Work along an axis in runs of eight, which XLA's CPU loops turn into vector code.
 
 One pass folds each run into a value. What is slow, a scan or a search, then has an eighth to do.
 """
@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops.core.checks import is_fixed
-from jaxops.ops.numerics import isolated, stored
+from jaxops.ops.fusion import fenced
+from jaxops.ops.numerics import stored
 
 Combine: TypeAlias = Callable[[Any, Any], Any]
 RUN = 8
@@ -23,16 +24,19 @@ def is_large(x: Array) -> bool:
     return is_fixed(x.size) and x.size >= _LEAST_SIZE
 
 
-def _runs(x: Array, run: int) -> tuple[Array, Array]:
-    """``[..., count, run]``, and the elements that are left over."""
-    count = x.shape[-1] // run
-    return x[..., : count * run].reshape(*x.shape[:-1], count, run), x[..., count * run :]
+def _runs(x: Array, run: int, axis: int = -1) -> tuple[Array, Array]:
+    """``x`` with the axis split into ``[count, run]``, and the elements that are left over."""
+    axis %= x.ndim
+    count, left = divmod(x.shape[axis], run)
+    whole = lax.slice_in_dim(x, 0, count * run, axis=axis)
+    rest = lax.slice_in_dim(x, count * run, count * run + left, axis=axis)
+    return whole.reshape(*x.shape[:axis], count, run, *x.shape[axis + 1 :]), rest
 
 
-def folded(combine: Combine, x: Array, run: int = RUN) -> Array:
-    """Each whole run, combined from the left."""
-    runs, _ = _runs(x, run)
-    return functools.reduce(combine, [runs[..., i] for i in range(run)])
+def folded(combine: Combine, x: Array, run: int = RUN, axis: int = -1) -> Array:
+    """Each whole run, combined from the left. ``axis`` counts from the end."""
+    runs, _ = _runs(x, run, axis)
+    return functools.reduce(combine, [lax.index_in_dim(runs, i, axis, False) for i in range(run)])
 
 
 def shortlist(x: Array, chosen: Array, run: int = RUN) -> tuple[Array, Array]:
@@ -51,31 +55,34 @@ def shortlist(x: Array, chosen: Array, run: int = RUN) -> tuple[Array, Array]:
 
 
 def scanned(
-    combine: Combine, identity: Any, x: Array, *, exclusive: bool = False, reverse: bool = False
+    combine: Combine, identity: Any, x: Array, axis: int, reverse: bool = False, lag: int = 0
 ) -> Array:
-    """Running totals. Masks, unlike a product with a triangle, keep a NaN from spreading back.
+    """Running totals along a negative ``axis``. A ``lag`` of 1 leaves out each place's own value.
 
-    ``reverse`` runs from the end, for a ``combine`` that commutes.
+    Masks, unlike a product with a triangle, keep a NaN from spreading back.
     """
+    length, inner = x.shape[axis], x.shape[axis:][1:]
+    neutral, part = jnp.asarray(identity, x.dtype), functools.partial(lax.slice_in_dim, axis=axis)
 
     def within(x: Array, total: Array) -> Array:
-        lane, total = lax.iota(np.int32, x.shape[-1]), jnp.broadcast_to(total, x.shape)
-        for i in range(x.shape[-1]):
-            counts = lane <= i - exclusive if reverse else lane >= i + exclusive
-            total = combine(total, jnp.where(counts, x[..., i : i + 1], neutral))
+        lane = lax.broadcasted_iota(np.int32, x.shape, x.ndim + axis)
+        for i in range(x.shape[axis]):
+            counts = lane <= i - lag if reverse else lane >= i + lag
+            total = combine(total, jnp.where(counts, part(x, i, i + 1), neutral))
         return total
 
     def scan(x: Array) -> Array:
-        if x.shape[-1] <= 2 * RUN:
+        if length <= 2 * RUN:
             return within(x, neutral)
-        (runs, rest), totals = _runs(x, RUN), folded(combine, x)
-        if rest.shape[-1]:
-            totals = jnp.concatenate([totals, folded(combine, rest, rest.shape[-1])], -1)
-        earlier = scanned(combine, identity, totals, exclusive=True, reverse=reverse)
-        if not rest.shape[-1]:  # one long loop is quicker than a short one for each row
-            return within(x.reshape(-1, RUN), earlier.reshape(-1, 1)).reshape(x.shape)
-        head = within(runs, earlier[..., :-1, None]).reshape(*x.shape[:-1], -1)
-        return jnp.concatenate([head, within(rest, earlier[..., -1:])], -1)
+        (runs, rest), totals = _runs(x, RUN, axis), folded(combine, x, RUN, axis)
+        if rest.size:
+            totals = jnp.concatenate([totals, folded(combine, rest, length % RUN, axis)], axis)
+        earlier = scanned(combine, identity, totals, axis, reverse, lag=1)
+        if not rest.size:  # one long loop is quicker than a short one for each row
+            sums = within(x.reshape(-1, RUN, *inner), earlier.reshape(-1, 1, *inner))
+            return sums.reshape(x.shape)
+        head = within(runs, jnp.expand_dims(part(earlier, 0, -1), axis))
+        head = head.reshape(*x.shape[:axis], -1, *inner)
+        return jnp.concatenate([head, within(rest, part(earlier, -1, None))], axis)
 
-    neutral = jnp.asarray(identity, x.dtype)
-    return isolated(scan, x)  # what computes x would otherwise run one element at a time
+    return fenced(scan, x)  # what computes x would otherwise run one element at a time

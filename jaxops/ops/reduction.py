@@ -24,8 +24,8 @@ from jaxops.core.promotion import floatwise, inexact_dtype, result_dtype, widen
 from jaxops.core.staging import concrete
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.errors import IntegerOverflowError
-from jaxops.ops import octets
-from jaxops.ops.numerics import extreme, finite_peak, stored, true_divide
+from jaxops.ops.bounds import extreme, has_long_rows
+from jaxops.ops.numerics import finite_peak, true_divide
 
 
 def total_dtype(x: Array, dtype: DTypeLike | None) -> DType:
@@ -327,29 +327,19 @@ def any(x: Array, axis: Axes = None, keepdim: bool = False) -> Array:
 def _least_best_position(x: Array, axis: int, *, largest: bool) -> Array:
     """Two plain reductions. XLA's paired reduction of value and index is slow on CPU."""
     is_best = x == extreme(x, (axis,), True, largest=largest)
-    # float32 counts exactly up to 2**24, and its reductions are the best vectorised.
-    counter = dtypes.float32 if x.shape[axis] < 2**24 else dtypes.available(dtypes.int64)
+    # float32 counts exactly up to 2**24, and but for long rows only its reductions are vectorised.
+    counts_in_floats = not has_long_rows(x, [axis]) and x.shape[axis] < 2**24
+    counter = dtypes.float32 if counts_in_floats else dtypes.available(dtypes.int64)
     positions = lax.broadcasted_iota(counter, x.shape, axis)
-    return jnp.where(is_best | (x != x), positions, x.shape[axis]).min(axis)
-
-
-def _best_position_by_runs(x: Array, axis: int, *, largest: bool) -> Array:
-    """Find the best run first, which takes one pass over ``x`` in the place of four."""
-    length = x.shape[axis]
-    if axis < x.ndim - 1 or not octets.is_large(x) or not 16 * octets.RUN <= length < 2**31:
-        return _least_best_position(x, axis, largest=largest)
-    peaks = octets.folded(jnp.maximum if largest else jnp.minimum, lax.stop_gradient(x))
-    chosen = _best_position_by_runs(stored(peaks), axis, largest=largest).astype(dtypes.int32)
-    listed, places = octets.shortlist(x, chosen[..., None])
-    best = (lax.argmax if largest else lax.argmin)(listed, axis, dtypes.int32)
-    return jnp.where(lax.iota(dtypes.int32, places.shape[-1]) == best[..., None], places, 0).max(-1)
+    found = jnp.where(is_best | (x != x), positions, x.shape[axis])
+    return found.min(axis) if counts_in_floats else extreme(found, [axis], largest=False)
 
 
 def first_extreme(x: Array, axis: int, dtype: DType, *, largest: bool) -> Array:
     """The position of the first largest or smallest value, or of the first NaN."""
     return lax.platform_dependent(
         x,
-        cpu=lambda x: _best_position_by_runs(x, axis, largest=largest).astype(dtype),
+        cpu=lambda x: _least_best_position(x, axis, largest=largest).astype(dtype),
         default=lambda x: (lax.argmax if largest else lax.argmin)(x, axis, dtype),
     )
 

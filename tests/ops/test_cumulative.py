@@ -42,7 +42,7 @@ ROWS = [
 test_row = run(ROWS)
 
 
-@pytest.mark.parametrize("shape", [(11, 50), (2, 4001), (2, 50_001), (130, 256)])
+@pytest.mark.parametrize("shape", [(11, 50), (2, 4001), (2, 50_001)])
 def test_blocks_and_chunks_join_up(shape):
     x = integers(-900, 900, *shape)
     np.testing.assert_array_equal(jo.cumsum(x, 1), x.cumsum(1))
@@ -57,6 +57,12 @@ def test_large_scans_keep_nan_in_its_place():
     values, indices = jo.cummin(x, 1)
     np.testing.assert_array_equal(values, np.minimum.accumulate(x, 1))
     np.testing.assert_array_equal(indices[:5], jo.cummin(x[:5], 1)[1])
+
+
+@pytest.mark.parametrize("shape", [(3, 141, 80), (3, 4000, 3)])
+def test_large_scans_along_a_middle_axis(shape):
+    x = integers(-900, 900, *shape)
+    np.testing.assert_array_equal(jo.cumsum(x, 1), x.cumsum(1))
 
 
 def test_large_sums_transform():

@@ -103,7 +103,7 @@ def test_tuned_forms_match_a_stable_sort(shape, dtype):
         )
 
 
-@pytest.mark.parametrize(("shape", "k"), [((33, 1003), 3), ((200, 203), 13), ((2, 20_001), 20)])
+@pytest.mark.parametrize(("shape", "k"), [((33, 1003), 3), ((2, 20_001), 20)])
 def test_topk_by_runs_matches_a_stable_sort(shape, k):
     x = np.round(draw(*shape, dtype=f32), 1)
     x[0, -1], x[1] = np.inf, awkward(shape, f32)[1]

@@ -7,6 +7,7 @@ from scipy import special, stats
 
 import jaxops as jo
 from jaxops.core.registry import OPS
+from jaxops.ops.bits import _normal_quantile
 from tests.ops.table import Refusal, Row, run
 from tests.samples import bf16, draw, f16, f32, f64, integers, positive
 
@@ -210,3 +211,10 @@ def test_negative_parameters_follow_paddle():
     signs = np.array([-1, 1], f32)
     assert (jo.normal(0.0, signs, key=key) == signs * jo.randn([2], key=key)).all()
     assert not jo.poisson(np.full(COUNT, -1, f32)).any()
+
+
+def test_normal_quantiles_hold_in_both_tails():
+    steps = np.r_[0:999, 999 : 2**23 : 997, 2**23 - 999 : 2**23]
+    centred = (2 * steps + 1) / 2**23 - 1
+    found = jax.jit(_normal_quantile)(centred.astype(f32))
+    np.testing.assert_allclose(found, np.sqrt(2) * special.erfinv(centred), 1e-6)

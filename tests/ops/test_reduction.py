@@ -60,6 +60,25 @@ def test_large_extremes_keep_nan(op, axis):
     np.testing.assert_array_equal(op(x, axis), getattr(np, op.__name__)(x, axis))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "axis"), [(f32, 2), (f32, (0, 2)), (bf16, (1, 2)), (np.int8, 2), (np.uint32, None)]
+)
+def test_extremes_of_long_rows(dtype, axis):
+    x = (draw(20, 25, 67) * 60).astype(np.int32).astype(dtype)
+    if dtype in (f32, bf16):
+        x[0, 0, 3], x[1, 1, -1], x[2, 2, :2], x[3] = np.nan, -np.nan, (np.inf, -np.inf), -np.inf
+    exact = x.astype(f64)
+    np.testing.assert_array_equal(np.array(jo.max(x, axis), f64), exact.max(axis))
+    np.testing.assert_array_equal(np.array(jo.min(x, axis), f64), exact.min(axis))
+
+
+def test_ties_in_long_rows_share_the_gradient():
+    x = np.round(draw(40, 1003, dtype=f32), 1)
+    is_best = x == x.max(1, keepdims=True)
+    gradient = jax.grad(lambda x: jo.max(x, 1).sum())(x)
+    np.testing.assert_allclose(gradient, is_best / is_best.sum(1, keepdims=True), 1e-6)
+
+
 def test_argmax_finds_the_first_nan():
     assert jo.argmax(np.where(np.arange(9000) % 4000 == 3000, np.nan, 1).astype(f32)) == 3000
 

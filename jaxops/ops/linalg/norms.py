@@ -11,6 +11,7 @@ from jaxops.core import Axes, Scalar, nn_op
 from jaxops.core.checks import as_axes, as_scalar, require, require_choice, require_dtype
 from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.dtypes import DTypeLike
+from jaxops.ops.bounds import extreme
 from jaxops.ops.linalg.matrices import (
     MATRIX_AXES,
     as_matrices,
@@ -22,7 +23,6 @@ from jaxops.ops.linalg.matrices import (
 from jaxops.ops.linalg.p_norm import as_order, divided, p_norm
 from jaxops.ops.linalg.solvers import invert, is_invertible
 from jaxops.ops.linalg.spectra import singular_values
-from jaxops.ops.numerics import extreme
 
 _MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 

@@ -9,7 +9,8 @@ from jax import Array, lax
 
 from jaxops.core.checks import require
 from jaxops.errors import ArgumentTypeError
-from jaxops.ops.numerics import extreme, true_divide
+from jaxops.ops.bounds import extreme
+from jaxops.ops.numerics import true_divide
 
 
 def as_order(p: object) -> float:

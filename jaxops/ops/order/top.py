@@ -1,9 +1,7 @@
 """Finding the largest keys along the last axis.
 
-XLA's CPU kernel keeps a heap, on one thread. The forms here give it less to do, or do without it.
+XLA's CPU kernel keeps a heap, on one thread. Large arrays do without it.
 """
-
-import functools
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +10,7 @@ from jax import Array, lax
 from jaxops import dtypes
 from jaxops.core.meshes import unless_split
 from jaxops.ops import octets
+from jaxops.ops.bounds import paired_bounds
 from jaxops.ops.numerics import stored
 from jaxops.ops.order.forms import (
     network_pays,
@@ -22,8 +21,8 @@ from jaxops.ops.order.forms import (
 )
 from jaxops.ops.order.keys import from_keys
 
-_MOST_ROUNDS = 16  # their cost grows with the square of k
-_LEAST_LANES = 8
+_MOST_ROUNDS = 128  # their cost grows with the square of k
+_LONGEST_SHORT_ROW = 200
 
 
 def _top_words(words: Array, k: int) -> Array:
@@ -49,34 +48,25 @@ def _top_by_digits(keys: Array, k: int) -> Array:
 
 
 def _in_rounds(keys: Array, places: Array, k: int) -> Array:
-    """With the rows as vector lanes, each round finds the largest word below the last."""
+    """Each word holds a key above its place, and each round finds the largest below the last."""
     words = (keys.astype(np.uint64) << 32) | (~places.astype(np.uint32)).astype(np.uint64)
-    columns = stored(jnp.moveaxis(words, -1, 0))
 
     def next_below(last: Array, _: None) -> tuple[Array, Array]:
         # The difference wraps around, which puts the words below the last on top.
-        found = last + functools.reduce(jnp.maximum, [column - last for column in columns])
+        found = last + paired_bounds(words - last[..., None])[1]
         return found, found
 
-    found = lax.scan(next_below, jnp.zeros_like(columns[0]), length=k)[1]
+    found = lax.scan(next_below, jnp.zeros_like(words[..., 0]), length=k)[1]
     return (~jnp.moveaxis(found, 0, -1).astype(np.uint32)).astype(np.int32)
 
 
 def _top_by_rounds(keys: Array, k: int) -> Array:
     """The ``k`` largest keys lie in the ``k`` runs with the largest maxima."""
-    run = octets.RUN if k <= 10 else octets.RUN // 2  # a round is unrolled over the shortlist
-    if keys.shape[-1] < max(2 * run * k, 32):
+    run = octets.RUN if k <= 16 else octets.RUN // 2
+    if keys.shape[-1] < max(2 * run * k, _LONGEST_SHORT_ROW):
         return _in_rounds(keys, positions_like(keys), k)
     chosen = _top_by_rounds(stored(octets.folded(jnp.maximum, keys, run)), k)
-    return _in_rounds(*octets.shortlist(keys, stored(chosen), run), k)
-
-
-def _top_by_heap(keys: Array, k: int) -> Array:
-    if not octets.is_large(keys) or keys.shape[-1] < 32 * octets.RUN * k:
-        return _top_words(keys, k)
-    chosen = _top_by_heap(stored(octets.folded(jnp.maximum, keys)), k)
-    listed, places = octets.shortlist(keys, lax.sort(chosen, is_stable=False))
-    return pick(places, _top_words(listed, k))
+    return _in_rounds(*octets.shortlist(keys, chosen, run), k)
 
 
 def _native_top(keys: Array, k: int) -> Array:
@@ -87,13 +77,12 @@ _rounds = positions_primitive("jaxops_top", _native_top, _top_by_rounds)
 
 
 def _cpu_top(keys: Array, k: int) -> Array:
-    has_lanes = octets.is_large(keys) and keys.size >= _LEAST_LANES * keys.shape[-1]
-    if has_lanes and k <= _MOST_ROUNDS and keys.dtype.itemsize <= 4:
+    if octets.is_large(keys) and k <= _MOST_ROUNDS and keys.dtype.itemsize <= 4:
         return _rounds(keys, k=k)
     if keys.shape[-1] < 16 * k and network_pays(keys):
         return _top_by_sorting(keys, k)
     if keys.dtype.itemsize <= 4:
-        return _top_by_heap(keys.astype(np.uint32), k)
+        return _top_words(keys.astype(np.uint32), k)
     return _top_by_digits(keys, k)
 
 

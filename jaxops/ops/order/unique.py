@@ -43,17 +43,24 @@ def _padded_groups(rows: Array, size: int, sorts: bool, dtype: DType) -> tuple[A
     return firsts, inverse, empty.at[group].add(1, mode="drop"), starts.sum()
 
 
-def _known_groups(rows: np.ndarray, sorts: bool, dtype: DType) -> list[np.ndarray]:
-    """The same without padding, on the host, where a new shape costs no compilation."""
+def _known_groups(rows: np.ndarray, sorts: bool, dtype: DType, in_full: bool) -> list[np.ndarray]:
+    """The same without padding, on the host, where a new shape costs no compilation.
+
+    Unless ``in_full``, only the first rows.
+    """
     if not rows.size:
         return [np.zeros(0, dtype)] * 3
     rows = rows.astype(dtypes.accumulator(rows.dtype), copy=False)
-    order = np.lexsort(rows.T[::-1]) if sorts else np.arange(len(rows))
-    rows = rows[order] if sorts else rows
+    order: Any = np.lexsort(rows.T[::-1]) if sorts else slice(None)
+    rows = rows[order]
     starts = np.append(True, (rows[1:] != rows[:-1]).any(1))
-    inverse, edges = np.empty(len(rows), dtype), np.flatnonzero(starts)
+    edges = np.flatnonzero(starts).astype(dtype)
+    firsts = order[edges].astype(dtype) if sorts else edges
+    if not in_full:
+        return [firsts]
+    inverse = np.empty(len(rows), dtype)
     inverse[order] = np.cumsum(starts, dtype=dtype) - 1
-    return [order[edges].astype(dtype), inverse, np.diff(edges, append=len(rows)).astype(dtype)]
+    return [firsts, inverse, np.diff(edges, append=len(rows)).astype(dtype)]
 
 
 def _as_rows(x: Any, along: int) -> Any:
@@ -85,7 +92,7 @@ def _distinct(
     host = known(source, "x")
     if sorts and axis is None and x.size and not any(wanted) and dtypes.is_integer(x.dtype):
         return jnp.asarray(np.unique(host))  # no positions are needed, even for a gradient
-    groups = _known_groups(_as_rows(host, along), sorts, integer)
+    groups = _known_groups(_as_rows(host, along), sorts, integer, any(wanted[1:]))
     values = jnp.take(source, groups[0], along, mode="clip") if x.size else x if sorts else source
     extras = map(jnp.asarray, itertools.compress(groups, wanted))
     return (values, *extras) if any(wanted) else values
