@@ -23,6 +23,7 @@ from jaxops.ops.products import wide_matmul
 # How many scores to hold at once, so that on CPU they stay in cache.
 _TILE_SCORES = 3 * 2**19
 _LEAST_TILE_ROWS = 128
+_ROW_STEP = 16  # a product that sums over an odd number of rows runs at half speed
 
 
 class Tile(NamedTuple):
@@ -91,8 +92,9 @@ def _log_total(scores: Array) -> Array:
     return only(total != 0, jnp.log(jnp.where(total == 0, 1, total)) + peak[:, 0])
 
 
-def _over_rows(tile_at: Callable[[Any, int], Any], queries: int, rows: int) -> Any:
+def _over_rows(tile_at: Callable[[Any, int], Any], queries: int, most: int) -> Any:
     """Join the tiles of one head. The last overlaps its neighbour, so that all have one size."""
+    rows = min(_ROW_STEP * math.ceil(queries / math.ceil(queries / most) / _ROW_STEP), queries)
     starts = jnp.minimum(jnp.arange(0, queries, rows, dtype=dtypes.int32), queries - rows)
     tiles = lax.map(jax.checkpoint(lambda start: tile_at(start, rows), prevent_cse=False), starts)
 
@@ -104,35 +106,55 @@ def _over_rows(tile_at: Callable[[Any, int], Any], queries: int, rows: int) -> A
     return jax.tree.map(joined, tiles)
 
 
-def _over_heads(one_head: _Head, operands: Any, tables: Any, scores: int) -> Any:
-    """Apply ``one_head`` to ``[batch, heads]`` heads of this many scores.
+def _all_at_once(fn: Callable[[Any], Any], operands: Any) -> Any:
+    if len(operands[0]) == 1:  # a batch of 1 slows CPU kernels
+        return jax.tree.map(lambda x: x[None], fn(jax.tree.map(lambda x: x[0], operands)))
+    return jax.vmap(fn)(operands)
 
-    One CPU takes only a tile's worth at a time. Devices that share the batch take all at once.
+
+def _in_blocks(fn: Callable[[Any], Any], most: int, operands: Any) -> Any:
+    """``fn`` of each entry of the operands, ``most`` at a time and computed again backwards."""
+    count = len(operands[0])
+    if count <= most:
+        return _all_at_once(fn, operands)
+    divisors = (n for n in range(most, most // 4, -1) if count % n == 0)  # no remainder to compile
+    block = next(divisors, most)
+    again = jax.checkpoint(fn, prevent_cse=False)
+    return lax.map(again, operands, batch_size=block if block > 1 else None)
+
+
+def _over_heads(one_head: _Head, operands: Any, tables: Any, scores: int) -> Any:
+    """Apply ``one_head`` to each head's number, query, key and value, which give this many scores.
+
+    One CPU takes only a tile's worth at a time, and transposes only those samples. Devices that
+    share the batch take all at once.
     """
     batch, heads = operands[0].shape
-    count, most = batch * heads, max(_TILE_SCORES // max(scores, 1), 1)
+
+    def one_sample(operands: Any, tables: Any, most: int | None = None) -> Any:
+        head = functools.partial(one_head, tables=tables)
+        if most is None and not (is_fixed(batch, scores) and batch * heads * scores <= _TILE_SCORES):
+            head = jax.checkpoint(head, prevent_cse=False)  # type: ignore[assignment]
+        numbers, *qkv = operands
+        by_head = (jnp.repeat(x.swapaxes(0, 1), heads // x.shape[1], axis=0) for x in qkv)
+        result = _in_blocks(head, most or heads, (numbers, *by_head))
+        return result._replace(out=result.out.swapaxes(0, 1))
 
     def in_turn(operands: Any, tables: Any) -> Any:
-        head = functools.partial(one_head, tables=tables)
-
-        def in_blocks(flat: Any) -> Any:
-            block = max(n for n in range(1, most + 1) if count % n == 0)
-            return lax.map(head, flat, batch_size=None if most == 1 else block)
-
-        flat = jax.tree.map(lambda x: lax.collapse(x, 0, 2), operands)
-        if count <= most:
-            results = jax.vmap(head)(flat)
-        else:
-            results = lax.platform_dependent(flat, cpu=in_blocks, default=jax.vmap(head))
-        return jax.tree.map(lambda x: x.reshape(batch, heads, *x.shape[1:]), results)
+        sample = functools.partial(one_sample, tables=tables)
+        most = max(_TILE_SCORES // max(scores, 1), 1)
+        if batch * heads <= most:
+            return _all_at_once(sample, operands)
+        in_blocks = functools.partial(_in_blocks, functools.partial(sample, most=most), max(most // heads, 1))
+        return lax.platform_dependent(operands, cpu=in_blocks, default=jax.vmap(sample))
 
     def at_once(operands: Any, tables: Any) -> Any:
         # Looking a sample up in a sharded table would gather the table, so each gets its own row.
         rows = jax.tree.map(lambda x: x[:, None] if x.shape[0] != 1 else x, tables)
         axes = jax.tree.map(lambda x: 0 if x.shape[0] != 1 else None, tables)
-        return jax.vmap(jax.vmap(one_head, (0, None)), (0, axes))(operands, rows)
+        return jax.vmap(one_sample, (0, axes))(operands, rows)
 
-    if not is_fixed(batch):
+    if not is_fixed(batch, scores):
         return at_once(operands, tables)
     return unless_split(operands, tables, alone=in_turn, split=at_once)
 
@@ -192,8 +214,10 @@ def attend(
         def tile_at(start: Array | int, rows: int) -> Attended:
             tile = Tile(sample, jax.tree.map(own_part, tables), start, (rows, keys))
             own = q if rows == queries else lax.dynamic_slice_in_dim(q, start, rows)
-            scores = wide_matmul(own, k.T, dtype)
-            scores = mask(scores if dtype == wide else scores * gain, tile)
+            if dtype == wide:  # queries are fewer than scores, but half precision would round them
+                scores = mask(wide_matmul(own * gain, k.T, dtype), tile)
+            else:
+                scores = mask(wide_matmul(own, k.T, dtype) * gain, tile)
             weights, share = _softmax_factors(scores)
             if dropout_key is not None:
                 tile_key = jax.random.fold_in(dropout_key, index * queries + start)
@@ -205,17 +229,10 @@ def attend(
             )
 
         if rows < queries:
-            return _over_rows(tile_at, queries, -(-queries // -(-queries // rows)))
-        if not is_fixed(batch, queries, keys) or batch * heads * queries * keys <= _TILE_SCORES:
-            return tile_at(0, rows)
-        return jax.checkpoint(lambda: tile_at(0, rows), prevent_cse=False)()
+            return _over_rows(tile_at, queries, rows)
+        return tile_at(0, rows)
 
-    def by_head(x: Array) -> Array:
-        return jnp.repeat(x.astype(dtype).swapaxes(1, 2), heads // x.shape[2], axis=1)
-
-    if dtype == wide:  # queries are fewer than scores, but half precision would round them again
-        query = query * gain
     numbers = jnp.arange(batch * heads, dtype=dtypes.int32).reshape(batch, heads)
-    operands = (numbers, *map(by_head, (query, key, value)))
+    operands = (numbers, *(x.astype(dtype) for x in (query, key, value)))
     result: Attended = _over_heads(one_head, operands, tuple(tables), queries * keys)
-    return result._replace(out=result.out.swapaxes(1, 2))
+    return result
