@@ -116,10 +116,10 @@ def half_case(name, op, *inputs):
 
 half_case("linear", F.linear, batch(20, 32), shared(32, 40))
 half_case("conv2d", F.conv2d, batch(4, 9, 9), shared(6, 4, 3, 3))
-half_case("attention", lambda q: F.scaled_dot_product_attention(q, q, q), batch(150, 2, 8))
+half_case("attention", lambda q: F.scaled_dot_product_attention(q, q, q), batch(320, 2, 8))
 
 attention = F.scaled_dot_product_attention
-for size, length in {"small": 6, "blocks": 150, "tiles": 520}.items():
+for size, length in {"small": 6, "blocks": 320, "tiles": 1260}.items():
     q, kv = batch(length, 2, 4), batch(length, 1, 4)
     case(f"attention_causal_{size}", lambda *qkv: attention(*qkv, is_causal=True), q, kv, kv)
     case(

@@ -94,6 +94,23 @@ def test_float32_gelu_keeps_its_negative_tail():
     np.testing.assert_allclose(F.gelu(x), gelu(x.astype(f64)), rtol=2e-5)
 
 
+@pytest.mark.parametrize("op", [F.gelu, F.silu, F.sigmoid, F.softplus])
+def test_float32_forms_agree_with_float64(x64, op):
+    def run(x):
+        return jax.jvp(op, [x], [jnp.ones_like(x)])
+
+    x = np.linspace(-4, 4, 20_001, dtype=f32)
+    np.testing.assert_allclose(jax.jit(run)(x), jax.jit(run)(x.astype(f64)), 1e-6, 2e-7)
+
+
+@pytest.mark.parametrize("op", [F.softmax, F.log_softmax])
+def test_a_large_softmax_keeps_nan_to_its_row(op):
+    x = np.zeros((4100, 4), f32)
+    x[0, 1], x[1], x[2, 3] = np.nan, -np.inf, -np.inf
+    y = np.asarray(op(x))
+    assert np.isnan(y[:2]).all() and not np.isnan(y[2:]).any()
+
+
 @pytest.mark.parametrize("op", [F.gelu, F.silu, F.hardswish, F.relu, F.mish, F.softplus])
 def test_gates_at_infinity(op):
     x = jnp.array([-np.inf, np.inf, np.nan])

@@ -3,14 +3,21 @@ import itertools
 import jax
 import numpy as np
 import pytest
+from jax.nn import dot_product_attention
 from scipy import special
 
 import jaxops as jo
 import jaxops.nn.functional as F
+from jaxops.ops.attention import tiles
 from tests.ops.table import Refusal, Row, run
 from tests.samples import draw, f32, flags, integers
 
 attend = F.scaled_dot_product_attention
+
+
+@pytest.fixture(autouse=True)
+def _small_tiles(monkeypatch):
+    monkeypatch.setattr(tiles, "_TILE_SCORES", 2**18)
 
 
 def everything(q, k, v, attn_mask=None, scale=None, softcap=0):
@@ -169,6 +176,18 @@ def test_traced_bad_indices_give_nan():
 def test_a_large_score_does_not_leak_from_the_future():
     q = np.array([200, 400], f32).reshape(2, 1, 1)
     assert attend(q, q, q, is_causal=True).ravel().tolist() == [200, 400]
+
+
+@pytest.mark.usefixtures("quick_compiles")
+@pytest.mark.parametrize(("batch", "heads"), [(11, 1), (2, 11)])
+def test_blocks_with_a_remainder_agree_with_jax(batch, heads):
+    def run(fn, *qkv):
+        out, pullback = jax.vjp(lambda *x: fn(*x, is_causal=True), *qkv)
+        return out, *pullback(qkv[0])
+
+    qkv = draw(3, batch, 220, heads, 20, dtype=f32)
+    got, want = (jax.jit(run, static_argnums=0)(f, *qkv) for f in (attend, dot_product_attention))
+    np.testing.assert_allclose(got, want, atol=1e-4)
 
 
 def test_memory_is_linear_in_the_length():

@@ -49,3 +49,12 @@ def test_no_product_of_the_backward_pass_reads_float32():
     text = with_derivatives(fn).lower(*(x.astype(bf16) for x in signs(shapes))).as_text()
     products = re.findall(r"dot_general.*: \((.*)\) ->", text)
     assert len(products) >= 3 and not any("f32" in operands for operands in products)
+
+
+@pytest.mark.usefixtures("quick_compiles")
+@pytest.mark.parametrize(
+    "shapes", [[(4, 32, 40), (40, 48)], [(3, 64, 40), (3, 40, 24)], [(3, 64, 24), (3, 24, 40)]]
+)
+def test_float32_gradients_that_sum_over_rows(shapes):
+    got, want = (with_derivatives(fn)(*signs(shapes)) for fn in (jo.matmul, jnp.matmul))
+    jax.tree.map(assert_array_equal, got, want)

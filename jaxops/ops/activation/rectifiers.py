@@ -44,6 +44,15 @@ def clamp(x: Array, low: Scalar, high: Scalar) -> Array:
     return jnp.where(raised.real >= high, high, raised)
 
 
+@jax.custom_jvp
+def _relu_in_place(x: Array) -> Array:
+    """Its gradient reads the result, which a next layer keeps anyway, so ``x`` need not be kept."""
+    return jnp.where(x <= 0, 0, x)
+
+
+_relu_in_place.defjvps(lambda dx, y, _: jnp.where(y > 0, dx, 0))
+
+
 @nn_op(inplace=True)
 def relu(x: Array) -> Array:
     """``max(x, 0)``. Its gradient at 0 is 0.
@@ -52,7 +61,8 @@ def relu(x: Array) -> Array:
     [0.0, 2.0]
     """
     require_real(x=x)
-    return elementwise(jax.nn.relu, x)
+    # Images mostly come from a norm, from whose input XLA recomputes both instead.
+    return elementwise(jax.nn.relu if x.ndim > 3 else _relu_in_place, x)
 
 
 @nn_op

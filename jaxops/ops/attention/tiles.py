@@ -133,7 +133,9 @@ def _over_heads(one_head: _Head, operands: Any, tables: Any, scores: int) -> Any
 
     def one_sample(operands: Any, tables: Any, most: int | None = None) -> Any:
         head = functools.partial(one_head, tables=tables)
-        if most is None and not (is_fixed(batch, scores) and batch * heads * scores <= _TILE_SCORES):
+        if most is None and not (
+            is_fixed(batch, scores) and batch * heads * scores <= _TILE_SCORES
+        ):
             head = jax.checkpoint(head, prevent_cse=False)  # type: ignore[assignment]
         numbers, *qkv = operands
         by_head = (jnp.repeat(x.swapaxes(0, 1), heads // x.shape[1], axis=0) for x in qkv)
@@ -145,7 +147,9 @@ def _over_heads(one_head: _Head, operands: Any, tables: Any, scores: int) -> Any
         most = max(_TILE_SCORES // max(scores, 1), 1)
         if batch * heads <= most:
             return _all_at_once(sample, operands)
-        in_blocks = functools.partial(_in_blocks, functools.partial(sample, most=most), max(most // heads, 1))
+        in_blocks = functools.partial(
+            _in_blocks, functools.partial(sample, most=most), max(most // heads, 1)
+        )
         return lax.platform_dependent(operands, cpu=in_blocks, default=jax.vmap(sample))
 
     def at_once(operands: Any, tables: Any) -> Any:

@@ -12,6 +12,7 @@ from jaxops.core.definition import Arguments
 from jaxops.core.indices import poison
 from jaxops.core.promotion import inexact_dtype, result_dtype, widen
 from jaxops.dtypes import DType
+from jaxops.ops.fusion import afresh
 from jaxops.ops.loss.common import (
     at_least,
     elementwise_operands,
@@ -19,19 +20,25 @@ from jaxops.ops.loss.common import (
     refuse_values,
     weighted,
 )
+from jaxops.ops.partials import with_partials
 
 
-def _error(input: Array, label: Array, reduction: str) -> tuple[Array, DType]:
-    """``input - label`` and the dtype of the loss. Wide integers stay so unless averaged."""
+def _operands(input: Array, label: Array, reduction: str) -> tuple[Array, Array, DType]:
+    """Both, widened, and the dtype of the loss. Wide integers stay so unless averaged."""
     require_broadcastable(input=input, label=label)
     dtype = result_dtype(input, label)
     if reduction == "mean" or dtype not in (dtypes.int32, dtypes.int64):
         dtype = inexact_dtype(input, label)
-    return widen(input, dtype) - widen(label, dtype), dtype
+    return widen(input, dtype), widen(label, dtype), dtype
 
 
 def _rounded(loss: Array, dtype: DType) -> Array:
     return loss.astype(dtype) if dtypes.is_float(dtype) else loss
+
+
+@with_partials(lambda _, x, y: 2 * (afresh(x) - y), lambda _, x, y: 2 * (y - afresh(x)))
+def _squared_error(x: Array, y: Array) -> Array:
+    return (x - y) * (x - y)
 
 
 @nn_op
@@ -41,8 +48,8 @@ def mse_loss(input: Array, label: Array, reduction: str = "mean") -> Array:
     >>> F.mse_loss(jnp.array([1.0, 4.0]), jnp.array([0.0, 1.0])).tolist()
     5.0
     """
-    error, dtype = _error(input, label, reduction)
-    return _rounded(reduce_loss(error * error, reduction), dtype)
+    x, y, dtype = _operands(input, label, reduction)
+    return _rounded(reduce_loss(_squared_error(x, y), reduction), dtype)
 
 
 @nn_op
@@ -62,8 +69,8 @@ def l1_loss(input: Array, label: Array, reduction: str = "mean") -> Array:
     >>> F.l1_loss(jnp.array([1.0, -2.0]), jnp.array([0.0, 1.0])).tolist()
     2.0
     """
-    error, dtype = _error(input, label, reduction)
-    losses = jnp.abs(jnp.where(error == 0, 0, error))
+    x, y, dtype = _operands(input, label, reduction)
+    losses = jnp.abs(jnp.where(x - y == 0, 0, x - y))
     return _rounded(reduce_loss(losses, reduction), dtype)
 
 
