@@ -23,8 +23,9 @@ from jaxops.static.evaluation import Run, evaluate, is_known
 from jaxops.static.operation import Operation
 
 # The large ones are divisible by whatever a model is likely to divide by. The small ones serve
-# where a size has a bound, as a sentence has in a table of positions.
-_STAND_INS = (20160, 40320, 12, 24)
+# where a size has a bound, as a sentence has in a table of positions, and reveal that the length of
+# x[:5] is not known.
+_STAND_INS = (20160, 40320, 12, 24, 2)
 _BOUNDS = ("size", "num_classes", "maxlen")  # parameters that make a dynamic op's shape static
 
 
@@ -111,6 +112,10 @@ def _probe_all(op: Op, arguments: Mapping[str, Any]) -> Any:
                     found[which] = _probe(op, arguments, which)
             except JaxopsError as error:
                 errors.append(error)
+    # A small stand-in may have shrunk to 1, which squeeze then removes.
+    ranks = {which: [x.ndim for x in jax.tree.leaves(found[which])] for which in found}
+    first = next(iter(ranks.values()), [])
+    found = {i: x for i, x in found.items() if ranks[i] == first or len(ranks[i]) != len(first)}
     if len(found) < 2:
         raise errors[0] if errors else JaxopsError("the sizes that are None cannot be matched")
     if len({jax.tree.structure(result) for result in found.values()}) > 1:
@@ -157,7 +162,7 @@ def _with_guessed_values(op: Op, arguments: Mapping[str, Any]) -> Iterator[Mappi
             return x
         return Spec(x.probes, x.dtype, tuple(np.full(x.shape, n, x.dtype) for n in numbers))
 
-    for numbers in (_STAND_INS, (1, 2, 1, 2), (0, 1, 0, 1)) if unknown else ():
+    for numbers in (_STAND_INS, (1, 2, 1, 2, 1), (0, 1, 0, 1, 0)) if unknown else ():
         yield {**arguments, **map_items(functools.partial(filled, numbers=numbers), attributes)}
     if not unknown:
         yield arguments

@@ -29,6 +29,13 @@ def test_unknown_sizes_have_their_run_time_values():
     assert not captured.params and "reshape" in str(captured.program)
 
 
+def test_a_slice_of_an_unknown_size_may_be_shorter_than_asked():
+    fn = jo.jit.to_static(lambda x: x[:5].sum() / x[:5].shape[0], [InputSpec([None])])
+    assert fn(jnp.ones(3)) == fn(jnp.ones(9)) == 1
+    pooled = jo.jit.to_static(lambda x: F.max_pool1d(x, 12).squeeze(), [InputSpec([3, 2, None])])
+    assert pooled(jnp.ones((3, 2, 24))).shape == (3, 2, 2)
+
+
 def test_tensors_from_outside_are_live_parameters():
     weight = jo.to_tensor([[1.0], [2.0]])
 
