@@ -6,7 +6,6 @@ Each library runs in a process of its own, with every core. Rows are printed wor
 import argparse
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,21 +14,20 @@ from pathlib import Path
 
 import numpy as np
 from libraries import LIBRARIES
+from report import PEERS, draw, print_summary, print_times
 from steps import STEPS
 from timing import median_seconds
 from workloads import WORKLOADS as OPS
 
 WORKLOADS = OPS | STEPS
-PEERS = ("paddle", "torch", "torch.compile")
 
 
 def measure(library, names, path):
     lib, found = LIBRARIES[library](), {}
     for name in names:
         if library != "torch.compile" or name in STEPS:
-            start = time.perf_counter()
             try:
-                call = WORKLOADS[name](lib)
+                call, start = WORKLOADS[name](lib), time.perf_counter()
                 result = lib.wait(call())
             except (RuntimeError, ValueError) as error:
                 if library not in PEERS:
@@ -67,33 +65,11 @@ def disagreements(names, results):
                 yield f"{name}: {library} disagrees with jaxops"
 
 
-def report(names, results):
-    def speedup(name, others):
-        times = [results[other][name] for other in others if name in results.get(other, ())]
-        return min(times, default=np.nan) / results["jaxops"][name]
-
-    print(f"| ms | {' | '.join(results)} | vs fastest peer | vs plain JAX |")
-    print("|---" * (len(results) + 3) + "|")
-    for name in sorted(names, key=lambda name: speedup(name, PEERS)):
-        times = [f"{1e3 * found[name]:.3g}" if name in found else "" for found in results.values()]
-        ratios = f"{speedup(name, PEERS):.2f}x | {speedup(name, ['jax']):.2f}x"
-        print(f"| {name} | {' | '.join(times)} | {ratios} |")
-    for kind, group in (("ops", set(names) - set(STEPS)), ("steps", set(names) & set(STEPS))):
-        if group:
-            means = [
-                statistics.geometric_mean([speedup(n, o) for n in group]) for o in (PEERS, ["jax"])
-            ]
-            print(
-                f"| geometric mean of {kind}",
-                *"|" * len(results),
-                "| {:.2f}x | {:.2f}x |".format(*means),
-            )
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="time only workloads that match")
     parser.add_argument("--against", nargs="+", choices=["jax", *PEERS], default=["jax", *PEERS])
+    parser.add_argument("--chart", metavar="PNG", help="also draw a chart")
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     names = [name for name in WORKLOADS if re.search(options.pattern, name)]
@@ -106,7 +82,10 @@ def main():
             lib: in_own_process(lib, options.pattern, folder)
             for lib in ["jaxops", *options.against]
         }
-    report(names, results)
+    print_times(results, names)
+    print_summary(results, names)
+    if options.chart:
+        draw(results, names, options.chart)
     return "\n".join(disagreements(names, results)) or None
 
 
