@@ -163,11 +163,10 @@ def warmed_up(label, size, interfaces):
 
 def wait(result):
     """Results of one kernel are ready together, and walking a long list would be timed too."""
-    import jax
-
     while isinstance(result, list | tuple) and result:
-        result = result[-1]
-    jax.block_until_ready(result)
+        result = result[0]
+    if ready := getattr(getattr(result, "array", result), "block_until_ready", None):
+        ready()
 
 
 def measure(label, size, interfaces):
