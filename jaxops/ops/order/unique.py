@@ -4,6 +4,7 @@ import itertools
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -91,10 +92,10 @@ def _distinct(
         return (values, *itertools.compress(found, wanted), total)
     host = known(source, "x")
     if sorts and axis is None and x.size and not any(wanted) and dtypes.is_integer(x.dtype):
-        return jnp.asarray(np.unique(host))  # no positions are needed, even for a gradient
+        return jax.device_put(np.unique(host))  # no positions are needed, even for a gradient
     groups = _known_groups(_as_rows(host, along), sorts, integer, any(wanted[1:]))
     values = jnp.take(source, groups[0], along, mode="clip") if x.size else x if sorts else source
-    extras = map(jnp.asarray, itertools.compress(groups, wanted))
+    extras = map(jax.device_put, itertools.compress(groups, wanted))
     return (values, *extras) if any(wanted) else values
 
 

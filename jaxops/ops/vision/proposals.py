@@ -186,4 +186,4 @@ def distribute_fpn_proposals(
         levels = list(stacked.reshape(n_levels, size, 4))
     has_counts = rois_num is not None or size is not None
     results = levels, restore.astype(np.int32)[:, None], list(per_image) if has_counts else None
-    return jax.tree.map(jnp.asarray, results)
+    return jax.device_put(results) if size is None else jax.tree.map(jnp.asarray, results)

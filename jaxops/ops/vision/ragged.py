@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -39,7 +40,7 @@ def join(
     """
     if size is None:
         is_kept = np.arange(blocks[0].shape[1]) < known(counts, argument)[:, None]
-        return [jnp.asarray(known(block, argument)[is_kept]) for block in blocks]
+        return [jax.device_put(known(block, argument)[is_kept]) for block in blocks]
     size = as_int(size, "size", 0)
     if not blocks[0].size:
         return [jnp.full((size, *block.shape[2:]), fill, block.dtype) for block in blocks]
