@@ -24,7 +24,7 @@ from timing import median_seconds
 SIZES = ("large", "small")
 INTERFACES = ("function", "Tensor", "Executor")
 FLOOR = 0.33
-NO_WORK = re.compile(r"(empty|is_|broadcast_shape|numel|rank|shape)")
+NO_WORK = re.compile(r"(empty|from_numpy|is_|broadcast_shape|numel|rank|shape)")
 CALLS = {f"{name}({arguments})": (name, arguments) for name, arguments in sweep_calls.calls()}
 _inputs = functools.cache(sweep_calls.inputs)
 
@@ -36,6 +36,8 @@ def path_of(name):
 def _converted(value, convert):
     if isinstance(value, list | tuple):
         return type(value)(_converted(item, convert) for item in value)
+    if isinstance(value, sweep_calls.Host):
+        return np.asarray(value)
     return convert(np.ascontiguousarray(value)) if isinstance(value, np.ndarray) else value
 
 

@@ -7,6 +7,10 @@ import numpy as np
 from workloads import normal
 
 
+class Host(np.ndarray):
+    """An argument that stays in NumPy."""
+
+
 def inputs(size):
     """Large operands have about a million elements, and small ones a few hundred."""
     r, c, m, b, ch, h = {"small": (16, 32, 8, 2, 8, 6), "large": (1024, 960, 256, 8, 32, 64)}[size]
@@ -48,8 +52,9 @@ def inputs(size):
     nodes, source, target = normal(4 * r, 32), ids(4 * r, n // 32), ids(4 * r, n // 32)
     edges, pointers = normal(n // 32, 32), np.arange(r + 1) * (c // 32)
     anchors, yolo = [10, 13, 16, 30, 33, 23], normal(b, 3 * 15, h, h)
+    routes = np.arange(r, dtype=np.int32)[:, None] % 2
     priors = boxes(3 * h * h).reshape(h, h, 3, 4)
-    return locals() | {"np": np, "normal": normal}
+    return locals() | {"np": np, "Host": Host, "normal": normal}
 
 
 TABLE = """
@@ -125,6 +130,7 @@ x: atleast_1d atleast_2d atleast_3d diagonal flatten matrix_transpose ravel rot9
  tril triu fft.fftshift fft.ifftshift numel rank shape is_complex is_empty is_floating_point
  is_integer is_tensor
 a: tolist
+x.view(Host): from_numpy
 [r, 1], [1, c]: broadcast_shape broadcast_shapes
 zx: as_real real imag
 v.reshape(-1, 2): as_complex
@@ -179,6 +185,7 @@ columns.reshape(-1, 1), c, 2, 0: shard_index
 
 # Linear algebra
 a, a2: matmul mm inner tensordot cdist F.linear
+a, a2: linalg.fp8_fp8_half_gemm_fused
 a, a2, spd: addmm
 batch, batch: bmm
 batch, batch, batch: baddbmm
@@ -242,6 +249,8 @@ image, 2 * unit(b, h, h, 2) - 1: F.grid_sample
 labels, c: F.one_hot F.sequence_mask
 rows, x: F.embedding
 a, a2, batch: F.bilinear
+x, None, routes, p[:, :1], 2, [r // 2] * 2, 8: F.moe_permute
+x, np.int32(np.where(routes == [0, 1], order[:, None], -1)), routes, column, r, 2: F.moe_unpermute
 rows, 20 * r, 2 * r: F.class_center_sample
 ids(99, m, m, 8), ids(8, m, m, 8): F.gather_tree
 heads, heads, heads: F.scaled_dot_product_attention F.flashmask_attention

@@ -1,10 +1,12 @@
 """Dropout."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxops.core import Axes, Key, Scalar, nn_op
 from jaxops.core.checks import (
@@ -19,6 +21,7 @@ from jaxops.core.promotion import widen
 from jaxops.core.staging import concrete
 from jaxops.ops.activation.rectifiers import SELU_ALPHA, SELU_SCALE
 from jaxops.ops.bits import keep_mask
+from jaxops.ops.fusion import fenced
 from jaxops.ops.windows import is_channels_last
 
 
@@ -32,10 +35,29 @@ def drops_anything(rate: Any, training: bool) -> bool:
     return training and not (isinstance(rate, int | float) and rate == 0)
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _masked(shape: tuple[int, ...], x: Array, rate: Array, key: Array) -> Array:
+    return jnp.where(keep_mask(key, shape, rate), x, 0)
+
+
+@_masked.defjvp
+def _masked_jvp(shape: tuple[int, ...], primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """XLA's CPU backend would draw the mask again in each fusion that reads it."""
+
+    def draw(rate: Array, key: Array) -> Array:
+        return keep_mask(key, shape, rate)
+
+    x, rate, key = primals
+    keeps = lax.platform_dependent(
+        lax.stop_gradient(rate), key, cpu=functools.partial(fenced, draw), default=draw
+    )
+    return jnp.where(keeps, x, 0), jnp.where(keeps, tangents[0], 0)
+
+
 def drop(x: Array, rate: Array, key: Array, mask_shape: Sequence[int]) -> Array:
     """Zero elements at ``rate`` and scale the rest up to keep the expectation."""
     gain = 1 / jnp.where(rate == 1, 1, 1 - rate)
-    return jnp.where(keep_mask(key, mask_shape, rate), x * gain, 0)
+    return _masked(tuple(mask_shape), x * gain, rate, key)
 
 
 _dropout_op = nn_op(

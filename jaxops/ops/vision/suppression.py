@@ -124,7 +124,7 @@ def nms(
     arrays = (padded(argument, x) for argument, x in operands.items())
     kept, count = _nms(*arrays, n, threshold, listed, limit)
     if size is None:
-        return jnp.asarray(known(kept, "iou_threshold")[: min(int(count), most)].astype(dtype))
+        return jax.device_put(known(kept, "iou_threshold")[: min(int(count), most)].astype(dtype))
     count = jnp.minimum(count, most)
     return join([kept[None].astype(dtype)], count[None], size, -1, "boxes")[0], count.astype(dtype)
 
