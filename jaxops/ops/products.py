@@ -23,6 +23,7 @@ from jaxops.core.checks import (
 )
 from jaxops.core.promotion import inexact_dtype, matmul_precision, result_dtype, widen
 from jaxops.dtypes import DType, DTypeLike
+from jaxops.ops.fusion import afresh
 from jaxops.ops.product_rules import with_tuned_products
 
 _FIRST_OF_THREE = 9
@@ -72,7 +73,10 @@ def matmul(x: Array, y: Array, transpose_x: bool = False, transpose_y: bool = Fa
     >>> jaxops.matmul(jnp.array([[1, 2], [3, 4]]), jnp.array([1, 10])).tolist()
     [21, 43]
     """
-    return _product(x=_transposed(x, transpose_x), y=_transposed(y, transpose_y))
+    x = _transposed(x, transpose_x)
+    if transpose_x and x.ndim > 2:  # XLA would fold it into the product, whose CPU kernel is slow
+        x = afresh(x)
+    return _product(x=x, y=_transposed(y, transpose_y))
 
 
 @op

@@ -6,6 +6,7 @@ from scipy import special, stats
 
 import jaxops as jo
 import jaxops.nn.functional as F
+from jaxops.ops.loss import hierarchical
 from tests.ops.table import Refusal, Row, run
 from tests.samples import draw, f16, f32, integers, positive
 
@@ -340,3 +341,9 @@ def test_a_distance_function_may_hold_parameters():
         )
 
     assert jax.jit(jax.grad(loss))(1.0) == 2
+
+
+def test_hsigmoid_a_level_at_a_time(x64, monkeypatch):
+    monkeypatch.setattr(hierarchical, "_MOST_GATHERED", 50)
+    args = draw(9, 3), np.arange(9) % 6, 6, draw(5, 3), draw(5, 1)
+    np.testing.assert_allclose(F.hsigmoid_loss(*args), default_tree(*args))

@@ -21,7 +21,7 @@ from jaxops.ops.exponentials import (
     quick_exp,
 )
 from jaxops.ops.fusion import afresh
-from jaxops.ops.partials import slope, with_partials
+from jaxops.ops.partials import with_partials
 
 
 def _with_slope(derivative: Unary) -> Callable[[Unary], Unary]:
@@ -65,14 +65,14 @@ def sigmoid(x: Array) -> Array:
     return floatwise(_logistic, x)
 
 
-def _silu_slope(x: Array) -> Array:
-    decay = _decay(x)
-    return (jnp.where(x.real < 0, decay, 1) * (1 + decay) + _gated(x, decay)) / jnp.square(
-        1 + decay
-    )
+def _gated_slope(u: Array, lever: Array) -> Array:
+    """The slope of ``x * sigmoid(u)``, for a ``lever`` that is ``x`` times the slope of ``u``."""
+    decay = _decay(u)
+    top = jnp.where(u.real < 0, decay, 1) * (1 + decay) + _gated(lever, decay)
+    return top / jnp.square(1 + decay)
 
 
-@_with_slope(_silu_slope)
+@_with_slope(lambda x: _gated_slope(x, x))
 def _silu(x: Array) -> Array:
     return _gated(x, _logistic(x))
 
@@ -227,13 +227,15 @@ def _exact_gelu(x: Array) -> Array:
     return jnp.where(x < 0, 0 - shortfall, x - shortfall)
 
 
-def _tanh_gelu_value(x: Array) -> Array:
+def _cubic(x: Array, factor: int = 1) -> Array:
     # (1 + tanh(u)) / 2 is sigmoid(2u). Past 30 the gate has long settled, and x**3 could overflow.
     near = clamp(x, -30, 30)
-    return _gated(x, _logistic(math.sqrt(8 / math.pi) * near * (1 + 0.044715 * near * near)))
+    return math.sqrt(8 / math.pi) * near * (1 + factor * 0.044715 * near * near)
 
 
-_tanh_gelu = _with_slope(slope(_tanh_gelu_value, 0))(_tanh_gelu_value)
+@_with_slope(lambda x: _gated_slope(_cubic(x), _cubic(x, 3)))
+def _tanh_gelu(x: Array) -> Array:
+    return _gated(x, _logistic(_cubic(x)))
 
 
 @nn_op

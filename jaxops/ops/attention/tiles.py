@@ -205,7 +205,8 @@ def attend(
             jnp.zeros((batch, heads, queries, keys), dtype) if with_weights else None,
             jnp.zeros((batch, heads, queries), wide) if with_log_total else None,
         )
-    rows = min(queries, max(_TILE_SCORES // max(keys, 1), _LEAST_TILE_ROWS))
+    per_row = keys if dropout_key is None else 2 * keys  # dropout doubles what a tile holds
+    rows = min(queries, max(_TILE_SCORES // max(per_row, 1), _LEAST_TILE_ROWS))
 
     def one_head(operands: tuple[Array, ...], tables: Any) -> Any:
         index, q, k, v = operands
@@ -238,5 +239,5 @@ def attend(
 
     numbers = jnp.arange(batch * heads, dtype=dtypes.int32).reshape(batch, heads)
     operands = (numbers, *(x.astype(dtype) for x in (query, key, value)))
-    result: Attended = _over_heads(one_head, operands, tuple(tables), queries * keys)
+    result: Attended = _over_heads(one_head, operands, tuple(tables), queries * per_row)
     return result

@@ -13,6 +13,7 @@ from jaxops.core.checks import (
     as_int,
     as_ints,
     as_list,
+    is_fixed,
     require,
     require_float,
     require_integer,
@@ -30,6 +31,7 @@ from jaxops.ops.products import wide_matmul
 
 # A cluster's samples are scored in blocks, so that the blocks they do not fill can be skipped.
 _MOST_BLOCKS = 16
+_MOST_GATHERED = 2**22  # weights at once; beyond that, paths are followed a level at a time
 _LEAST_BLOCK_SIZE = 64
 
 
@@ -54,6 +56,13 @@ def _check_paths(a: Arguments) -> None:
         require_in_range(a.label, "label", 0, as_int(a.num_classes, "num_classes", 2))
     elif shape := getattr(a.weight, "shape", ()):
         require_in_range(a.path_table, "path_table", -1, shape[0])
+
+
+def _logits_along(path: Array, x: Array, weight: Array) -> Array:
+    if is_fixed(path.size) and path.size * x.shape[1] > _MOST_GATHERED >= weight.size:
+        at_depth = jax.checkpoint(lambda nodes: (weight[nodes] * x).sum(1), prevent_cse=False)
+        return jnp.transpose(lax.map(at_depth, path.T))
+    return wide_matmul(weight[path], x[..., None], x.dtype)[..., 0]
 
 
 @nn_op(check=_check_paths)
@@ -100,7 +109,7 @@ def hsigmoid_loss(
             require_shape(label, "label", [batch, 1], "one class id for each sample")
         require(nodes >= classes - 1, "weight", f"have {classes - 1} rows, one per node", nodes)
         path, turns, on_path, valid = _default_paths(label, classes)
-    logits = wide_matmul(weight[path], x[..., None], x.dtype)[..., 0]
+    logits = _logits_along(path, x, weight)
     logits = logits if bias is None else logits + bias.ravel()[path]
     losses = jnp.where(turns, *logistic_losses(jnp.where(on_path, logits, 0)))
     return poison(losses.sum(1, keepdims=True), valid).astype(dtype)
