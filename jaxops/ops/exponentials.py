@@ -28,8 +28,9 @@ EXP_LIMIT = 88.0  # 2**127 is the greatest power, and the bits of 2**-127 are th
 
 def polynomial(coefficients: Sequence[float], x: Array) -> Array:
     """Lowest power first. Terms go in pairs, since a CPU would wait on each of Horner's steps."""
-    terms: list[Any] = [a + b * x for a, b in zip(*[iter(coefficients)] * 2, strict=False)]
-    total: Array = coefficients[-1] if len(coefficients) % 2 else terms.pop()  # type: ignore[assignment]
+    even, odd = coefficients[::2], coefficients[1::2]
+    terms: list[Any] = [*(a + b * x for a, b in zip(even, odd, strict=False)), *even[len(odd) :]]
+    total: Array = terms.pop()
     for term in reversed(terms):
         total = total * (x * x) + term
     return total

@@ -18,7 +18,7 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.export import is_symbolic_dim
-from jax.extend.core import Literal, Primitive
+from jax.extend.core import Literal, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 from jaxops import dtypes
@@ -28,35 +28,40 @@ from jaxops.dtypes import DType
 Axes: TypeAlias = tuple[int, ...]
 
 _LEAST_FOR_KERNEL = 2**10  # elements in the larger operand
-_LEAST_TO_TRANSPOSE = 2**12  # elements in the smaller operand
+_LEAST_TO_ARRANGE = 2**12  # elements in the smaller operand
 _dot_p = Primitive("jaxops_dot")
 
 
 def with_tuned_products(fn: Callable[..., Array], dtype: DType, *operands: Array) -> Array:
     """``fn(*operands)``, which is linear in each. Its products keep to ``dtype`` backwards too."""
-    swapped = functools.partial(_swapping_products, fn, dtype=dtype, rounding=False)
     if dtype in (dtypes.float16, dtypes.bfloat16):
-        return swapped(operands)
+        return _swapping_products(fn, operands, dtype)
     if dtype != dtypes.float32:
         return fn(*operands)
+    # Traced now, since the rule may run after the caller's choice of precision has ended.
+    traced = jax.make_jaxpr(fn)(*operands)
+
+    def native(*operands: Array) -> Array:
+        result: Array = jaxpr_as_fun(traced)(*operands)[0]
+        return result
 
     # The value stays a dot_general, which is what jax.checkpoint's policies look for.
     def rule(operands: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
         terms = [
-            swapped((*operands[:i], tangent, *operands[i + 1 :]))
-            for i, tangent in enumerate(tangents)
-            if not isinstance(tangent, SymbolicZero)
+            _swapping_products(native, (*operands[:i], dx, *operands[i + 1 :]), dtype)
+            for i, dx in enumerate(tangents)
+            if not isinstance(dx, SymbolicZero)
         ]
         result = product(*operands)
         return result, functools.reduce(jnp.add, terms) if terms else jnp.zeros_like(result)
 
-    product = jax.custom_jvp(lambda *operands: fn(*operands))
+    product = jax.custom_jvp(native)
     product.defjvp(rule, symbolic_zeros=True)
     return product(*operands)
 
 
 def _swapping_products(
-    fn: Callable[..., Array], operands: Sequence[Array], dtype: DType, *, rounding: bool
+    fn: Callable[..., Array], operands: Sequence[Array], dtype: DType, rounding: bool = False
 ) -> Array:
     traced = jax.make_jaxpr(fn)(*operands)
     jaxpr = traced.jaxpr
@@ -107,15 +112,14 @@ def _half(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> Any:
 
 
 def _over_rows(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> Array:
-    """A float32 product in which neither operand is summed along its last axis.
+    """A float32 product whose first operand is not summed along its last axis.
 
-    The smaller one is transposed and goes first. The barriers keep XLA from folding that away.
+    XLA's kernel for that is quick on two matrices, and slow on batches, so there the smaller
+    operand is transposed and goes first. The barriers keep XLA from folding these forms away.
     """
     (a_summed, b_summed), (a_batch, b_batch) = dimension_numbers
-    a, b = (
-        _arranged(a, a_batch, a_summed, last=False)[0],
-        _arranged(b, b_batch, b_summed, last=False)[0],
-    )
+    a = _arranged(a, a_batch, a_summed, last=False)[0]
+    b = _arranged(b, b_batch, b_summed, last=False)[0]
     start, stop = len(a_batch), len(a_batch) + len(a_summed)
     shape = a.shape[:start] + a.shape[stop:] + b.shape[stop:]
     a, b = (lax.collapse(lax.collapse(x, stop), start, stop) for x in (a, b))
@@ -129,11 +133,13 @@ def _over_rows(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> 
 
 def _lower_on_cpu(context: Any, *operands: Any, **params: Any) -> Any:
     (a, b), (a_summed, _) = context.avals_in, params["dimension_numbers"][0]
-    form: Callable[..., Any] = _native if a.dtype == dtypes.float32 else _half
     is_alone = getattr(context.module_context.axis_context, "num_devices", 1) == 1
-    if form is _native and is_alone and is_fixed(a.size, b.size) and a_summed:
-        is_large = min(a.size, b.size) >= _LEAST_TO_TRANSPOSE
-        form = _over_rows if is_large and a.ndim - 1 not in a_summed else _native
+    is_large = is_fixed(a.size, b.size) and min(a.size, b.size) >= _LEAST_TO_ARRANGE
+    form: Callable[..., Any] = _native
+    if a.dtype != dtypes.float32:
+        form = _half
+    elif is_alone and is_large and a_summed and a.ndim - 1 not in a_summed:
+        form = _over_rows
     return mlir.lower_fun(form, multiple_results=False)(context, *operands, **params)
 
 
@@ -158,7 +164,7 @@ def _batch(
     operands: Sequence[Array], axes: Sequence[int | None], **params: Any
 ) -> tuple[Array, int]:
     mapped = jax.vmap(functools.partial(_native, **params), tuple(axes))
-    return _swapping_products(mapped, operands, operands[0].dtype, rounding=False), 0
+    return _swapping_products(mapped, operands, operands[0].dtype), 0
 
 
 _dot_p.def_impl(_native)

@@ -58,3 +58,13 @@ def test_no_product_of_the_backward_pass_reads_float32():
 def test_float32_gradients_that_sum_over_rows(shapes):
     got, want = (with_derivatives(fn)(*signs(shapes)) for fn in (jo.matmul, jnp.matmul))
     jax.tree.map(assert_array_equal, got, want)
+
+
+def test_the_gradient_keeps_a_precision_chosen_inside_jit():
+    @jax.jit
+    def total(x, y):
+        with jax.default_matmul_precision("highest"):
+            return jo.matmul(x, y).sum()
+
+    text = jax.jit(jax.grad(total, (0, 1))).lower(*signs([(3, 4), (4, 5)])).as_text()
+    assert text.count("stablehlo.dot_general") == text.count("[HIGHEST, HIGHEST]") == 2

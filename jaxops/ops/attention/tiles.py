@@ -130,13 +130,12 @@ def _over_heads(one_head: _Head, operands: Any, tables: Any, scores: int) -> Any
     share the batch take all at once.
     """
     batch, heads = operands[0].shape
+    fits = is_fixed(batch, scores) and batch * heads * scores <= _TILE_SCORES
 
     def one_sample(operands: Any, tables: Any, most: int | None = None) -> Any:
-        head = functools.partial(one_head, tables=tables)
-        if most is None and not (
-            is_fixed(batch, scores) and batch * heads * scores <= _TILE_SCORES
-        ):
-            head = jax.checkpoint(head, prevent_cse=False)  # type: ignore[assignment]
+        head: _Head = functools.partial(one_head, tables=tables)
+        if most is None and not fits:
+            head = jax.checkpoint(head, prevent_cse=False)
         numbers, *qkv = operands
         by_head = (jnp.repeat(x.swapaxes(0, 1), heads // x.shape[1], axis=0) for x in qkv)
         result = _in_blocks(head, most or heads, (numbers, *by_head))
@@ -144,12 +143,11 @@ def _over_heads(one_head: _Head, operands: Any, tables: Any, scores: int) -> Any
 
     def in_turn(operands: Any, tables: Any) -> Any:
         sample = functools.partial(one_sample, tables=tables)
-        most = max(_TILE_SCORES // max(scores, 1), 1)
-        if batch * heads <= most:
+        if fits:
             return _all_at_once(sample, operands)
-        in_blocks = functools.partial(
-            _in_blocks, functools.partial(sample, most=most), max(most // heads, 1)
-        )
+        most = max(_TILE_SCORES // scores, 1)
+        samples = max(most // heads, 1)
+        in_blocks = functools.partial(_in_blocks, functools.partial(sample, most=most), samples)
         return lax.platform_dependent(operands, cpu=in_blocks, default=jax.vmap(sample))
 
     def at_once(operands: Any, tables: Any) -> Any:
