@@ -1,5 +1,6 @@
 """Ways to steer what XLA's CPU backend fuses. None of them changes a value."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -43,6 +44,12 @@ def fenced(fn: Callable[..., Array], *operands: Array) -> Array:
 
     value: Array = lax.cond(lax.optimization_barrier(np.True_), traced, never, *operands)
     return value
+
+
+def once(fn: Callable[..., Array], *operands: Array) -> Array:
+    """``fenced`` on CPU, for code that runs on every platform."""
+    result: Array = lax.platform_dependent(*operands, cpu=functools.partial(fenced, fn), default=fn)
+    return result
 
 
 def unabsorbed(x: Array) -> Array:

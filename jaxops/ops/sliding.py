@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops.ops.fusion import fenced
+from jaxops.ops.picking import pick
 from jaxops.ops.windows import Window
 
 Combine: TypeAlias = Callable[..., Array]
@@ -34,17 +35,10 @@ def _padded_tap(window: Window, x: Array, starts: Sequence[int], fill: Any) -> A
 
 def _gathered_tap(window: Window, x: Array, starts: Sequence[int], fill: Any) -> Array:
     """For channels last, where a pad leaves its branches inside the innermost loop."""
-    shape = (x.shape[0], *window.counts(x.shape), 1)
-    places = [
-        start + step * lax.broadcasted_iota(np.int32, shape, axis)
-        for axis, start, step in zip(window.axes, starts, window.stride, strict=True)
-    ]
+    axes = zip(starts, window.stride, window.counts(x.shape), strict=True)
+    places = jnp.ix_(*(start + step * lax.iota(np.int32, count) for start, step, count in axes))
     inside = [(i >= 0) & (i < n) for i, n in zip(places, window.spatial(x.shape), strict=True)]
-    numbers = lax.GatherDimensionNumbers((x.ndim - 1,), window.axes, window.axes, (0,), (0,))
-    sizes = window.laid_out(1, x.shape[-1], [1] * len(places))
-    # XLA clamps the places by itself.
-    values = lax.gather(x, jnp.concatenate(places, -1), numbers, sizes, mode="promise_in_bounds")
-    return jnp.where(functools.reduce(jnp.logical_and, inside), values, fill)
+    return jnp.where(functools.reduce(jnp.logical_and, inside)[..., None], pick(x, 1, places), fill)
 
 
 def _slide_flat(
@@ -65,11 +59,12 @@ def _slide_flat(
         return combine(taps, *others)
 
     rows = window.pad(x.reshape(shape), [(0, 0)] * (len(plane) - 1) + [(before, after)], fill)
+    others = [other.reshape(shape) if other.shape == x.shape else other for other in others]
     return fenced(masked, rows, masks, *others).reshape(x.shape)
 
 
 def slide(window: Window, combine: Combine, x: Array, *others: Array, fill: Any = 0) -> Array:
-    """``combine(window.taps(x, fill), *others)``, where ``others`` are the same in every window."""
+    """``combine(window.taps(x, fill), *others)``, with ``others`` like the result or planeless."""
     plane, is_padded = window.spatial(x.shape), any(map(any, window.padding))
     is_cheap = plane[-1] >= _LEAST_TESTED_WIDTH and window.n_taps <= _MOST_TESTED_TAPS
     if is_padded and (window.channels_last or is_cheap):

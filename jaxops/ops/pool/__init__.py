@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -75,8 +76,8 @@ def _max_pool(
     return (y, first_maximum_positions(wide, window)) if return_mask else y
 
 
-def _areas(x: Array, given: Window, window: Window, exclusive: bool) -> Array:
-    """How many positions each window covers. Padding counts unless ``exclusive``."""
+def _lengths(x: Array, given: Window, window: Window, exclusive: bool) -> list[Any]:
+    """Each window's length along each axis. Padding counts unless ``exclusive``."""
     lengths = []
     axes = zip(
         window.spatial(x.shape),
@@ -90,8 +91,7 @@ def _areas(x: Array, given: Window, window: Window, exclusive: bool) -> Array:
         start = np.arange(count) * s - low
         first, last = (0, n) if exclusive else (-low, n + high)
         lengths.append(np.minimum(start + k, last) - np.maximum(start, first))
-    areas = functools.reduce(jnp.multiply, jnp.ix_(*map(jnp.asarray, lengths)))
-    return areas.reshape(window.laid_out(1, 1, areas.shape))
+    return lengths
 
 
 def _avg_pool(
@@ -99,14 +99,19 @@ def _avg_pool(
     ceil_mode: bool, exclusive: bool, divisor: Scalar | None, data_format: str,
 ) -> Array:  # fmt: skip
     given, window = _windows(rank, x, size, stride, padding, ceil_mode, data_format)
-    sums = window_sums(widen(x, x.dtype), window)
-    if divisor is None:
-        if exclusive:
-            _require_input_in_each(window, x, padding)
-        areas = _areas(x, given, window, exclusive).astype(sums.dtype)
+    wide, lengths = widen(x, x.dtype), _lengths(x, given, window, exclusive)
+    if exclusive and divisor is None:
+        _require_input_in_each(window, x, padding)
+    if divisor is not None:
+        areas = as_scalar(divisor, "divisor_override", wide.dtype)
+    elif not all((n == k).all() for n, k in zip(lengths, window.size, strict=True)):
+        areas = functools.reduce(jnp.multiply, jnp.ix_(*(n.astype(wide.dtype) for n in lengths)))
+        areas = areas.reshape(window.laid_out(1, 1, areas.shape))
+    elif window.n_taps.bit_count() == 1:  # the reciprocal is exact, which saves a pass
+        return window_sums(wide, window, 1 / window.n_taps).astype(x.dtype)
     else:
-        areas = as_scalar(divisor, "divisor_override", sums.dtype)
-    return true_divide(sums, areas).astype(x.dtype)
+        areas = jnp.asarray(window.n_taps, wide.dtype)
+    return true_divide(window_sums(wide, window), areas).astype(x.dtype)
 
 
 def _power(x: Array, exponent: float) -> Array:

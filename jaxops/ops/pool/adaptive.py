@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jax import Array, lax
 
@@ -12,10 +12,23 @@ from jaxops.core import Key, nn_op
 from jaxops.core.checks import require, require_float, require_rank
 from jaxops.core.promotion import widen
 from jaxops.ops.bits import unit_uniform
-from jaxops.ops.pool.forms import first_maxima, plane_positions, values_at
+from jaxops.ops.fusion import afresh, once
+from jaxops.ops.numerics import extreme
+from jaxops.ops.picking import taken
+from jaxops.ops.pool.forms import (
+    first_maxima,
+    first_of_greatest,
+    greatest,
+    plane_positions,
+    values_at,
+)
+from jaxops.ops.vision.filters import Axis, resampled
 from jaxops.ops.windows import Sizes, is_channels_last, per_axis, require_plane
 
 OutputSize: TypeAlias = int | Sequence[int | None]
+
+
+_MAX_UNROLLED_WIDTH = 16
 
 
 class _Spans(NamedTuple):
@@ -24,14 +37,37 @@ class _Spans(NamedTuple):
     starts: Any
     stops: Any
     width: int
-    are_tiles: bool = False
 
-    def gather(self, x: Array, axis: int) -> Array:
-        """``axis`` split into (window, tap). A short window repeats its last element."""
-        if self.are_tiles:
-            return x.reshape(*x.shape[:axis], len(self.starts), self.width, *x.shape[axis + 1 :])
-        taps = jnp.minimum(self.starts[:, None] + jnp.arange(self.width), self.stops[:, None] - 1)
-        return jnp.take(x, taps, axis, mode="clip")
+    @property
+    def places(self) -> Any:
+        """A row for each window. A short window repeats its last element."""
+        places = self.starts[:, None] + np.arange(self.width)
+        return places.clip(max=self.stops[:, None] - 1)
+
+    def taps(self, x: Array, axis: int) -> list[Array]:
+        return [taken(x, axis, [column]) for column in self.places.T]
+
+    def split(self, x: Array, axis: int) -> Array:
+        """``axis`` split into (window, tap)."""
+        flat = taken(x, axis, [self.places.ravel()])
+        return flat.reshape(*x.shape[:axis], len(self.starts), self.width, *x.shape[axis + 1 :])
+
+    def maxima(self, x: Array, axis: int) -> Array:
+        if self.width > _MAX_UNROLLED_WIDTH:
+            return extreme(self.split(x, axis), [axis + 1], largest=True)
+        return once(lambda x: greatest(self.taps(x, axis)), x)
+
+    def winners(self, x: Array, positions: Array, axis: int) -> Array:
+        """The least of the ``positions`` at which each maximum is found."""
+        if self.width > _MAX_UNROLLED_WIDTH:
+            return first_maxima(self.split(x, axis), self.split(positions, axis), axis + 1)[1]
+
+        def first(x: Array, positions: Array) -> Array:
+            # Gathers that share their indices make XLA store those.
+            seen = [taken(positions, axis, [column]) for column in afresh(self.places.T)]
+            return first_of_greatest(self.taps(x, axis), seen)[1]
+
+        return once(first, x, positions)
 
 
 def _output_counts(x: Array, axes: Sequence[int], output_size: Any) -> tuple[int, ...]:
@@ -46,18 +82,7 @@ def _output_counts(x: Array, axes: Sequence[int], output_size: Any) -> tuple[int
 def _adaptive_spans(length: int, count: int) -> _Spans:
     edges = np.arange(count + 1) * length
     starts, stops = edges[:-1] // count, -(-edges[1:] // count)
-    return _Spans(starts, stops, int((stops - starts).max()), length % count == 0)
-
-
-def _adaptive_means(x: Array, axis: int, count: int) -> Array:
-    """Means over ``count`` windows of one axis, which overlap unless ``count`` divides it."""
-    spans, after = _adaptive_spans(x.shape[axis], count), x.shape[axis + 1 :]
-    if spans.are_tiles:
-        return spans.gather(x, axis).mean(axis + 1)
-    widths = (spans.stops - spans.starts).reshape(count, 1, *[1] * len(after))
-    is_inside = jnp.arange(spans.width).reshape(-1, *[1] * len(after)) < widths
-    sums = jnp.where(is_inside, spans.gather(x, axis), 0).sum(axis + 1)
-    return sums / widths[:, 0].astype(x.dtype)
+    return _Spans(starts, stops, int((stops - starts).max()))
 
 
 def _adaptive_avg_pool(rank: int, x: Array, output_size: OutputSize, data_format: str) -> Array:
@@ -66,9 +91,14 @@ def _adaptive_avg_pool(rank: int, x: Array, output_size: OutputSize, data_format
     counts, y = _output_counts(x, axes, output_size), widen(x, x.dtype)
     if max(counts) == 1:
         return y.mean(axes, keepdims=True).astype(x.dtype)
+    filters = {}
     for axis, count in zip(axes, counts, strict=True):
-        y = _adaptive_means(y, axis, count)
-    return y.astype(x.dtype)
+        width, rest = divmod(x.shape[axis], count)
+        if rest or 1 < width <= _MAX_UNROLLED_WIDTH:
+            filters[axis] = Axis(x.shape[axis], count, None, False).area()
+        else:
+            y = y.reshape(*y.shape[:axis], count, width, *y.shape[axis + 1 :]).mean(axis + 1)
+    return resampled(filters, y).astype(x.dtype)
 
 
 def _span_maxima(
@@ -78,10 +108,20 @@ def _span_maxima(
     axes, wide = range(2, x.ndim), widen(x, x.dtype)
     best, positions = lax.stop_gradient(wide), plane_positions(x, axes)
     for axis, span in zip(axes, spans, strict=True):
-        seen = span.gather(best, axis), span.gather(positions, axis)
-        best, positions = first_maxima(*seen, axis + 1)
-    y = values_at(wide, positions, axes).astype(x.dtype)
+        best, positions = span.maxima(best, axis), span.winners(best, positions, axis)
+    y = _found_at(best, wide, positions).astype(x.dtype)
     return (y, positions) if return_mask else y
+
+
+@jax.custom_jvp
+def _found_at(y: Array, x: Array, positions: Array) -> Array:
+    """``y``, which holds the elements of ``x`` at ``positions``. Only a derivative needs those."""
+    return y
+
+
+@_found_at.defjvp
+def _found_at_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    return _found_at(*primals), values_at(tangents[1], primals[2], range(2, primals[1].ndim))
 
 
 def _adaptive_max_pool(

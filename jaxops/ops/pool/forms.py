@@ -7,12 +7,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.ops.conv.native import Convolution
 from jaxops.ops.conv.primitive import convolve
 from jaxops.ops.numerics import extreme
+from jaxops.ops.sliding import Combine, slide, spread
+from jaxops.ops.vision.linear import linear_map
 from jaxops.ops.windows import MAX_UNROLLED_TAPS, Window
 
 _NOWHERE = dtypes.int32.type(2**31 - 1)
@@ -53,20 +56,21 @@ def _is_tiled(x: Array, window: Window) -> bool:
     return all(size == stride or count == 1 for size, stride, count in axes)
 
 
-def window_sums(x: Array, window: Window) -> Array:
-    """The sum of each window."""
+def window_sums(x: Array, window: Window, scale: float = 1) -> Array:
+    """The sum of each window, times ``scale``."""
 
     def native(x: Array) -> Any:
-        return _reduce_window(x, 0.0, lax.add, window)
+        return _reduce_window(x, 0.0, lax.add, window) * scale
 
     def tuned(x: Array) -> Any:
         if window.n_taps > 16 and _is_tiled(x, window):
-            return _tiles(x, window).sum(_tap_axes(window))
+            return _tiles(x, window).sum(_tap_axes(window)) * scale
         channels = x.shape[window.channel_axis]
         if window.n_taps > MAX_UNROLLED_TAPS or not x.size:
             return native(x)
-        ones = jnp.ones((channels, 1, *window.size), x.dtype)
-        return convolve(Convolution(window, channels, x.shape, ones.shape, None), x, ones)
+        # With weights that LLVM can see to be 1, the loop comes out three times slower.
+        w = lax.optimization_barrier(jnp.full((channels, 1, *window.size), scale, x.dtype))
+        return convolve(Convolution(window, channels, x.shape, w.shape, None), x, w)
 
     sums: Array = lax.platform_dependent(x, cpu=tuned, default=native)
     return sums
@@ -90,11 +94,15 @@ def _better(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Arra
 
 def first_maxima(values: Array, positions: Array, axis: int) -> tuple[Array, Array]:
     """The maxima along an axis, and the least of the ``positions`` at which each is found."""
-    if values.shape[axis] > 16:  # only then do two vectorised passes beat one that is not
-        top = extreme(values, [axis], keepdims=True, largest=True)
-        return top.squeeze(axis), _position_if_winner(values, positions, top).min(axis)
-    operands = (values, jnp.broadcast_to(positions, values.shape))
-    return lax.reduce(operands, (values.dtype.type(-math.inf), _NOWHERE), _better, [axis])
+    top = extreme(values, [axis], keepdims=True, largest=True)
+    return top.squeeze(axis), _position_if_winner(values, positions, top).min(axis)
+
+
+def first_of_greatest(taps: Sequence[Array], positions: Sequence[Array]) -> tuple[Array, Array]:
+    """``first_maxima`` of a few arrays, in place of an axis."""
+    top = greatest(taps)
+    found = (_position_if_winner(*tap, top) for tap in zip(taps, positions, strict=True))
+    return top, functools.reduce(jnp.minimum, found)
 
 
 def first_maximum_positions(x: Array, window: Window) -> Array:
@@ -105,9 +113,7 @@ def first_maximum_positions(x: Array, window: Window) -> Array:
         return _reduce_window(operands, (x.dtype.type(-math.inf), _NOWHERE), _better, window)[1]
 
     def unrolled(x: Array, positions: Array) -> Array:
-        maxima = _unrolled_maxima(x, window)
-        taps = zip(window.taps(x, -math.inf), window.taps(positions, _NOWHERE), strict=True)
-        return functools.reduce(jnp.minimum, (_position_if_winner(*tap, maxima) for tap in taps))
+        return first_of_greatest(window.taps(x, -math.inf), window.taps(positions, _NOWHERE))[1]
 
     tuned = unrolled if window.n_taps <= MAX_UNROLLED_TAPS else native
     found: Array = lax.platform_dependent(
@@ -129,19 +135,40 @@ def _gathered_maxima(x: Array, window: Window) -> Array:
     return values_at(x, first_maximum_positions(x, window), window.axes)
 
 
+def _over_taps(combine: Combine, x: Array, window: Window, *others: Array) -> Array:
+    if _is_tiled(x, window) and not any(map(any, window.padding)):
+        return combine(
+            window.taps(x), *others
+        )  # reads each element once, so it may fuse with anything
+    return slide(window, combine, x, *others, fill=-math.inf)
+
+
+def greatest(taps: Sequence[Array]) -> Array:
+    return functools.reduce(jnp.maximum, taps)
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _unrolled_maxima(x: Array, window: Window) -> Array:
-    return functools.reduce(jnp.maximum, window.taps(x, -math.inf))
+    return _over_taps(greatest, x, window)
 
 
 def _winning_taps(x: Array, y: Array, window: Window) -> Array:
-    """Which tap gave each maximum. Padding is marked by NaN, which equals nothing."""
-    winners = jnp.zeros(y.shape, dtypes.uint8)
-    # A NaN in the input won its window; read as +inf, it can be found by equality too.
-    x, y = (jnp.where(v != v, math.inf, v) for v in (x, y))
-    for number, tap in reversed(list(enumerate(window.taps(x, math.nan)))):
-        winners = jnp.where(tap == y, number, winners)
-    return winners
+    """Which tap gave each maximum ``y``."""
+
+    def first(taps: Sequence[Array], top: Array) -> Array:
+        winners = jnp.zeros_like(top, dtypes.int32)
+        for number, tap in reversed(list(enumerate(taps))):
+            winners = jnp.where((tap == top) | (tap != tap), number, winners)
+        return winners.astype(np.int8)
+
+    winners = _over_taps(first, x, window, y)
+    if not any(low for low, _ in window.padding):
+        return winners
+    # The padding must not win a tie at minus infinity.
+    axes = zip(window.padding, window.stride, window.spatial(y.shape), strict=True)
+    skipped = [np.maximum(low - stride * np.arange(count), 0) for (low, _), stride, count in axes]
+    inside = np.ravel_multi_index(np.ix_(*skipped), window.size).astype(np.int8)
+    return jnp.where(y == -math.inf, inside.reshape(window.laid_out(1, 1, inside.shape)), winners)
 
 
 @_unrolled_maxima.defjvp
@@ -149,24 +176,21 @@ def _unrolled_maxima_jvp(
     window: Window, primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
-    y = _unrolled_maxima(x, window)
-    winners = lax.optimization_barrier(
-        _winning_taps(lax.stop_gradient(x), lax.stop_gradient(y), window)
-    )
+    y, shape = _unrolled_maxima(x, window), x.shape
 
-    def backward(dy: Array) -> Array:
-        return window.spread(
-            [dy, winners], lambda tap, dy, won: jnp.where(won == tap, dy, 0), x.shape
+    def if_won(tap: Any, values: Array, winners: Array) -> Array:
+        return jnp.where(winners == np.asarray(tap, np.int8), values, 0)
+
+    def forward(dx: Array, winners: Array) -> Array:
+        return functools.reduce(
+            jnp.add, (if_won(*tap, winners) for tap in enumerate(window.taps(dx)))
         )
 
-    if _is_tiled(x, window):
-        axes = _tap_axes(window)
-        tiles = _tiles(dx, window)
-        numbers = jnp.arange(window.n_taps, dtype=winners.dtype)
-        numbers = numbers.reshape([n if i in axes else 1 for i, n in enumerate(tiles.shape)])
-        return y, jnp.where(jnp.expand_dims(winners, axes) == numbers, tiles, 0).sum(axes)
-    # Reverse mode transposes this again, which gives back the fast backward pass.
-    return y, jax.linear_transpose(backward, y)(dx)[0]
+    def backward(dy: Array, winners: Array) -> Array:
+        return spread(window, if_won, shape, [dy, winners])
+
+    winners = _winning_taps(lax.stop_gradient(x), lax.stop_gradient(y), window)
+    return y, linear_map(forward, backward, dx, winners)
 
 
 def window_maxima(x: Array, window: Window) -> Array:

@@ -2,11 +2,12 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core import nn_op
@@ -14,7 +15,7 @@ from jaxops.core.checks import as_ints, require, require_float, require_integer,
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import in_range, poison, require_in_range
 from jaxops.core.staging import concrete
-from jaxops.ops.windows import Sizes, is_channels_last, per_axis
+from jaxops.ops.windows import MAX_UNROLLED_TAPS, Sizes, is_channels_last, per_axis
 
 
 def _plane(
@@ -59,6 +60,38 @@ def _place(values: Array, indices: Array, area: int) -> Array:
     return jnp.zeros((values.shape[0], area), values.dtype).at[rows, places].add(kept)
 
 
+def _place_in_tiles(
+    x: Array, indices: Array, sizes: Sequence[int], anywhere: Callable[..., Array]
+) -> Array:
+    """Indices from pooling lie each in its own tile, and then comparing beats scattering."""
+    plane = list(map(int.__mul__, x.shape[2:], sizes))
+    split = [n for pair in zip(x.shape[2:], sizes, strict=True) for n in pair]
+    pitches = np.cumprod([1, *plane[:0:-1]])[::-1].tolist()
+    offsets = np.tensordot(pitches, np.indices(sizes), 1).astype(np.int32)
+    corners = jnp.ix_(
+        *(jnp.arange(0, n * p, k * p) for n, k, p in zip(plane, sizes, pitches, strict=True))
+    )
+    within = range(3, 2 + len(split), 2)
+
+    def local(indices: Array) -> Array:
+        return indices - functools.reduce(jnp.add, corners)
+
+    def compared(x: Array, indices: Array) -> Array:
+        hits = jnp.expand_dims(local(indices), within) == np.expand_dims(
+            offsets, tuple(range(0, len(split), 2))
+        )
+        return jnp.where(hits, jnp.expand_dims(x, within), 0)
+
+    is_home = functools.reduce(
+        jnp.logical_or, (local(indices) == o for o in offsets.ravel().tolist())
+    )
+    n_strays = jnp.where(is_home, 0, np.float32(1)).sum()  # only sums of floats vectorise
+    y: Array = lax.cond(
+        n_strays == 0, compared, lambda *a: anywhere(*a).reshape(*x.shape[:2], *split), x, indices
+    )
+    return y
+
+
 def _max_unpool(
     rank: int, x: Array, indices: Array, size: Sizes, stride: Sizes | None, padding: Sizes,
     data_format: str, output_size: Sequence[int] | None,
@@ -69,13 +102,27 @@ def _max_unpool(
     require_shape(indices, "indices", x.shape, "that of x")
     axis = -1 if data_format.endswith("C") else 1
     shape = (x.shape[0], x.shape[axis], *plane)
-    if x.size and math.prod(shape):
-        values, places = (
-            jnp.moveaxis(part, axis, 1).reshape(shape[0] * shape[1], -1) for part in (x, indices)
+    if not (x.size and math.prod(shape)):
+        return jnp.moveaxis(jnp.zeros(shape, x.dtype), 1, axis)
+
+    def anywhere(*parts: Array) -> Array:
+        values, places = (part.reshape(shape[0] * shape[1], -1) for part in parts)
+        return _place(values, places, math.prod(plane)).reshape(shape)
+
+    x, indices = (jnp.moveaxis(part, axis, 1) for part in (x, indices))
+    sizes = per_axis(size, rank, "kernel_size")
+    if (
+        list(map(int.__mul__, x.shape[2:], sizes)) == plane
+        and math.prod(sizes) <= MAX_UNROLLED_TAPS
+    ):
+        y = lax.platform_dependent(
+            x,
+            indices,
+            cpu=lambda *a: _place_in_tiles(*a, sizes, anywhere).reshape(shape),
+            default=anywhere,
         )
-        y = _place(values, places, math.prod(plane)).reshape(shape)
     else:
-        y = jnp.zeros(shape, x.dtype)
+        y = anywhere(x, indices)
     return jnp.moveaxis(y, 1, axis)
 
 

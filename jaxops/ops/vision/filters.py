@@ -3,15 +3,22 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxops.ops.fusion import once
+from jaxops.ops.picking import taken
+from jaxops.ops.vision.linear import linear_map
+
 Table: TypeAlias = np.ndarray[Any, Any]
 
 _MAX_UNROLLED_TAPS, _TAPS_PER_STEP = 32, 8
+# One pass over all axes stores nothing, but multiplies their taps. They cost most on the last axis.
+_MAX_JOINT_TAPS, _MAX_JOINT_MINOR_TAPS = 16, 9
 # Past this length, Paddle's float32 positions would be off by a visible part of a pixel.
 _MAX_FLOAT32_LENGTH = 2**16
 
@@ -43,7 +50,16 @@ class Filter:
         """The most inputs that one output mixes."""
         return int(np.bincount(self.outputs).max())
 
-    def _taps(self, count: int) -> tuple[Table, Table]:
+    @property
+    def is_repeat(self) -> bool:
+        """Whether it only copies each input, and each as often."""
+        copies = np.arange(self.length).repeat(self.new_length // self.length)
+        is_copy = (
+            np.array_equal(self.outputs, np.arange(self.new_length)) and (self.weights == 1).all()
+        )
+        return bool(is_copy) and np.array_equal(self.inputs, copies)
+
+    def taps(self, count: int) -> tuple[Table, Table]:
         """Inputs and weights as ``[count, new_length]``. An unused tap has weight 0."""
         order = np.argsort(self.outputs, kind="stable")
         outputs = self.outputs[order]
@@ -56,29 +72,73 @@ class Filter:
     def apply(self, x: Array, axis: int) -> Array:
         """A sum of gathers. A dense product is slower, and spreads one NaN over a whole line."""
 
-        def term(inputs: Any, weights: Any) -> Array:
-            values = x.at[(slice(None),) * axis + (inputs,)].get(
-                mode="promise_in_bounds", wrap_negative_indices=False
-            )
-            is_known = isinstance(weights, np.ndarray)
-            if is_known and (weights == 1).all():
-                return values
-            weights = weights.astype(x.dtype).reshape(-1, *[1] * (x.ndim - axis - 1))
-            products = values * weights
-            return products if is_known and weights.all() else jnp.where(weights != 0, products, 0)
-
         def total(inputs: Any, weights: Any) -> Array:
-            return functools.reduce(jnp.add, map(term, inputs, weights))
+            return _mixed(x, axis, [list(zip(inputs, weights, strict=True))])
 
         if self.n_taps <= _MAX_UNROLLED_TAPS:
-            return total(*self._taps(self.n_taps))
+            return total(*self.taps(self.n_taps))
         count = -(-self.n_taps // _TAPS_PER_STEP) * _TAPS_PER_STEP
-        inputs, weights = (
-            t.reshape(-1, _TAPS_PER_STEP, self.new_length) for t in self._taps(count)
-        )
-        zeros = jnp.zeros_like(term(inputs[0, 0], weights[0, 0]))  # sharded as the terms are
+        inputs, weights = (t.reshape(-1, _TAPS_PER_STEP, self.new_length) for t in self.taps(count))
+        zeros = jnp.zeros_like(total(inputs[0, :1], weights[0, :1]))  # sharded as the terms are
         steps = inputs, weights.astype(x.dtype)
         return lax.scan(lambda sums, step: (sums + total(*step), None), zeros, steps)[0]
+
+
+def _mixed(x: Array, first: int, taps: Sequence[Sequence[tuple[Any, Any]]]) -> Array:
+    """Filter the axes from ``first`` on in one pass. Each has inputs and weights for each tap."""
+
+    def total(chosen: list[Any]) -> Array:
+        if len(chosen) == len(taps):
+            return taken(x, first, chosen)
+        terms = []
+        for inputs, weights in taps[len(chosen)]:
+            values, is_known = total([*chosen, inputs]), isinstance(weights, np.ndarray)
+            if not (is_known and (weights == 1).all()):
+                weights = weights.astype(x.dtype).reshape(
+                    -1, *[1] * (x.ndim - first - len(chosen) - 1)
+                )
+                values = values * weights
+                values = (
+                    values if is_known and weights.all() else jnp.where(weights != 0, values, 0)
+                )
+            terms.append(values)
+        return functools.reduce(jnp.add, terms)
+
+    return total([])
+
+
+def _repeated(x: Array, copies: dict[int, int]) -> Array:
+    """Copies of neighbours vectorise, but only in a loop that sees them as an axis."""
+    split = [n for axis, size in enumerate(x.shape) for n in (size, copies.get(axis, 1))]
+    y = once(lambda x: lax.broadcast_in_dim(x, split, range(0, len(split), 2)), x)
+    return y.reshape([a * b for a, b in zip(split[::2], split[1::2], strict=True)])
+
+
+def filtered(filters: dict[int, Filter], x: Array) -> Array:
+    """``x`` with a filter applied along each of these axes."""
+    axes = sorted(filters)
+    if not axes:
+        return x
+    is_minor = axes[-1] == x.ndim - 1
+    if all(f.is_repeat for f in filters.values()):
+        return _repeated(x, {axis: f.new_length // f.length for axis, f in filters.items()})
+    most = _MAX_JOINT_MINOR_TAPS if is_minor else _MAX_JOINT_TAPS
+    if axes[-1] - axes[0] < len(axes) and math.prod(f.n_taps for f in filters.values()) <= most:
+        taps = [list(zip(*filters[a].taps(filters[a].n_taps), strict=True)) for a in axes]
+        return once(lambda x: _mixed(x, axes[0], taps), x)
+    # A gather along an inner axis is the dearest, so it comes when the array is at its smallest.
+    shrinking = [axis for axis in axes if filters[axis].new_length < filters[axis].length]
+    for axis in shrinking + sorted(filters.keys() - shrinking, reverse=True):
+        x = once(functools.partial(filters[axis].apply, axis=axis), x)
+    return x
+
+
+def resampled(filters: dict[int, Filter], x: Array) -> Array:
+    """``filtered`` for floats, with a gradient that gathers too."""
+    transposed = {axis: f.transposed() for axis, f in filters.items()}
+    return linear_map(
+        functools.partial(filtered, filters), functools.partial(filtered, transposed), x
+    )
 
 
 def _cubic(distance: Table, a: float) -> Table:

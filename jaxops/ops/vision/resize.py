@@ -1,6 +1,5 @@
 """``interpolate``: one sparse filter for each spatial axis."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,9 +11,7 @@ from jaxops import dtypes
 from jaxops.core import nn_op
 from jaxops.core.checks import require, require_choice, require_rank
 from jaxops.core.promotion import inexact_dtype, widen
-from jaxops.ops.numerics import stored
-from jaxops.ops.vision.filters import Axis, Filter
-from jaxops.ops.vision.linear import linear_map
+from jaxops.ops.vision.filters import Axis, Filter, filtered, resampled
 from jaxops.ops.windows import is_channels_last, per_axis
 
 _RANKS = {
@@ -68,18 +65,8 @@ def _filter(axis: Axis, number: int, mode: str, align_mode: int, antialias: bool
     return {"nearest": axis.nearest, "area": axis.area, "bicubic": axis.cubic}[mode]()
 
 
-def _apply(filters: dict[int, Filter], x: Array) -> Array:
-    # A gather along an inner axis is the dearest, so it comes when the array is at its smallest.
-    shrinking = sorted(axis for axis, f in filters.items() if f.new_length < f.length)
-    for done, axis in enumerate(shrinking + sorted(filters.keys() - shrinking, reverse=True)):
-        x = filters[axis].apply(stored(x) if done and filters[axis].n_taps > 2 else x, axis)
-    return x
-
-
 def _resample(filters: dict[int, Filter], x: Array) -> Array:
-    transposed = {axis: f.transposed() for axis, f in filters.items()}
-    maps = functools.partial(_apply, filters), functools.partial(_apply, transposed)
-    y = linear_map(*maps, widen(x, inexact_dtype(x)))
+    y = resampled(filters, widen(x, inexact_dtype(x)))
     if x.dtype == dtypes.uint8:
         return jnp.clip(jnp.round(y), 0, 255).astype(x.dtype)
     return y.astype(inexact_dtype(x))
@@ -145,5 +132,5 @@ def interpolate(
         if n != new or (scale not in (None, 1) and sizes != lengths)
     }
     if mode == "nearest" and not dtypes.is_inexact(x.dtype):
-        return _apply(filters, x)
+        return filtered(filters, x)
     return _resample(filters, x)
