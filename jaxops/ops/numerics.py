@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops.ops.bounds import extreme as extreme
 from jaxops.ops.partials import with_partials
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops import dtypes
+from jaxops.ops.bounds import extreme
 from jaxops.ops.conv.native import Convolution
 from jaxops.ops.conv.primitive import convolve
-from jaxops.ops.numerics import extreme
 from jaxops.ops.sliding import Combine, slide, spread
 from jaxops.ops.vision.linear import linear_map
 from jaxops.ops.windows import MAX_UNROLLED_TAPS, Window
