@@ -1,6 +1,7 @@
 """Softmax and its relatives, which turn scores into probabilities."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -10,13 +11,15 @@ from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core import Key, Scalar, nn_op, publish
-from jaxops.core.checks import as_axes, as_int, as_scalar, require, require_dtype
+from jaxops.core.checks import as_axes, as_int, as_scalar, is_fixed, require, require_dtype
 from jaxops.core.definition import Arguments
 from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.core.staging import concrete
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.ops.bits import unit_uniform
 from jaxops.ops.exponentials import quick_exp
+
+_LEAST_ROWS_FOR_ONE_KERNEL = 4096  # on CPU; with fewer, plain loops give a quicker gradient
 
 
 def _logits(x: Array, axis: int, dtype: DTypeLike | None) -> tuple[Array, tuple[int, ...], DType]:
@@ -43,8 +46,11 @@ def normalised_exp(x: Array, axes: tuple[int, ...]) -> Array:
 def _normalised_exp_jvp(
     axes: tuple[int, ...], primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[Array, Array]:
-    y = normalised_exp(*primals, axes)
-    return y, centred(y, tangents[0], axes)
+    y, (dx,) = normalised_exp(*primals, axes), tangents
+    rows = math.prod(size for axis, size in enumerate(y.shape) if axis not in axes)
+    if is_fixed(rows) and rows < _LEAST_ROWS_FOR_ONE_KERNEL:
+        return y, y * (dx - (y * dx).sum(axes, keepdims=True))
+    return y, centred(y, dx, axes)
 
 
 def centred(weights: Array, dx: Array, axes: tuple[int, ...], scale: Array | int = 1) -> Array:
