@@ -57,7 +57,13 @@ def unabsorbed(x: Array) -> Array:
     return jnp.where(x != x, jnp.nan, x)
 
 
+def after(x: Array, other: Array) -> Array:
+    """``x``, made once ``other`` is there. XLA runs all as early as it can, and then stores it."""
+    if not other.size:
+        return x
+    first = other[(0,) * other.ndim]
+    return jnp.where((first < 0) & (first > 0), 1, x)
+
+
 def zero_after(x: Array) -> Array:
-    """A zero that waits for a non-empty ``x``. XLA runs all as early as it can, then stores it."""
-    first = x[(0,) * x.ndim]
-    return ((first < 0) & (first > 0)).astype(x.dtype)
+    return after(jnp.zeros((), x.dtype), x)

@@ -9,7 +9,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops.core.checks import is_fixed
+from jaxops.core.meshes import unless_split
 from jaxops.ops.conv.native import Native
+from jaxops.ops.fusion import after
+
+
+_MOST_REMADE = 2**21
 
 
 class Product(Native):
@@ -31,7 +36,9 @@ class Product(Native):
         if self.window.channels_last:
             return x @ matrix.T
         if self._is_by_image():
-            y = jnp.broadcast_to(matrix, (x.shape[0], *matrix.shape)) @ lax.collapse(x, 2)
+            y = jnp.broadcast_to(_after(matrix, x), (x.shape[0], *matrix.shape)) @ lax.collapse(
+                x, 2
+            )
             return y.reshape(*y.shape[:2], *x.shape[2:])
         y = lax.optimization_barrier(matrix) @ _by_channel(x)
         return y.reshape(len(matrix), x.shape[0], *x.shape[2:]).swapaxes(0, 1)
@@ -51,7 +58,8 @@ class Product(Native):
         return self.window.spread([shares], share, self.conv.input_shape)
 
     def weight(self, x: Array, y: Array) -> Array:
-        x = self._patches(x)
+        # Making a small ``x`` again costs less than keeping it through the whole backward pass.
+        x = self._patches(_after(x, y) if is_fixed(x.size) and x.size <= _MOST_REMADE else x)
         if self.window.channels_last:
             matrix = lax.collapse(y, 0, -1).T @ lax.collapse(x, 0, -1)
         elif self._is_by_image():
@@ -60,6 +68,12 @@ class Product(Native):
             matrix = _by_channel(y) @ _by_channel(x).T
         filters, channels, *_ = shape = self.conv.weight_shape
         return matrix.reshape(filters, -1, channels).swapaxes(1, 2).reshape(shape)
+
+
+def _after(x: Array, other: Array) -> Array:
+    """Between devices, the wait would take a message."""
+    result: Array = unless_split(x, other, alone=after, split=lambda x, _: x)
+    return result
 
 
 def _by_channel(x: Array) -> Array:
