@@ -13,7 +13,6 @@ from jaxops.core.meshes import unless_split
 from jaxops.ops.conv.native import Native
 from jaxops.ops.fusion import after
 
-
 _MOST_REMADE = 2**21
 
 
