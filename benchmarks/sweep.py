@@ -223,7 +223,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="time only calls that match")
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES)
-    parser.add_argument("--interfaces", nargs="+", choices=INTERFACES, default=INTERFACES)
+    parser.add_argument(
+        "--interfaces",
+        nargs="+",
+        choices=INTERFACES,
+        help="default: all but the Executor on large inputs",
+    )
     parser.add_argument("--cache", help="a folder that keeps Paddle's times between runs")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -236,8 +241,13 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         paddle = paddle_times(list(cases), options.cache or folder)
     warnings.simplefilter("ignore")
-    rows = {key: measure(*case, options.interfaces) for key, case in cases.items()}
-    report(rows, paddle, options.interfaces)
+    # The Executor compiles each op again, and adds the same time at any size.
+    usual = {"large": INTERFACES[:2], "small": INTERFACES}
+    rows = {
+        key: measure(label, size, options.interfaces or usual[size])
+        for key, (label, size) in cases.items()
+    }
+    report(rows, paddle, options.interfaces or INTERFACES)
     print("\nNot swept:", ", ".join(lacking()))
     errors = [f"{key}: {row['error']}" for key, row in rows.items() if "error" in row]
     return "\n".join(errors) or None
