@@ -25,7 +25,7 @@ def pick(x: Array, first: int, places: Sequence[Any]) -> Array:
 
 def taken(x: Array, first: int, chosen: Sequence[Any]) -> Array:
     """The chosen places along each axis from ``first`` on: a slice, if they are evenly spaced."""
-    steps = [np.unique(np.diff(i)) if isinstance(i, np.ndarray) else () for i in chosen]
+    steps: list[Any] = [np.unique(np.diff(i)) if isinstance(i, np.ndarray) else () for i in chosen]
     if all(len(step) == 1 and step[0] > 0 for step in steps):
         for axis, (places, step) in enumerate(zip(chosen, steps, strict=True), first):
             x = lax.slice_in_dim(x, int(places[0]), int(places[-1]) + 1, int(step[0]), axis)

@@ -118,7 +118,7 @@ def _max_unpool(
         y = lax.platform_dependent(
             x,
             indices,
-            cpu=lambda *a: _place_in_tiles(*a, sizes, anywhere).reshape(shape),
+            cpu=lambda x, i: _place_in_tiles(x, i, sizes, anywhere).reshape(shape),
             default=anywhere,
         )
     else:
