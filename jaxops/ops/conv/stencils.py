@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops.ops.conv.native import Convolution, Native
+from jaxops.ops.fusion import zero_after
 from jaxops.ops.windows import Window
 
 MIN_CHANNELS = 17
@@ -209,5 +210,6 @@ class Stencil(Native):
         return self._restored(_input_gradient(_by_tap(w), y, self.axes, lengths))
 
     def weight(self, x: Array, y: Array) -> Array:
+        x += zero_after(y)  # or XLA would lay x out during the forward pass, and keep it
         w = _weight_gradient(x.transpose(self.order), y.transpose(self.order), self.axes)
         return jnp.moveaxis(w, (-2, -1), (1, 0))
