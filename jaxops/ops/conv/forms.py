@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from jax import Array
 
@@ -18,8 +19,20 @@ from jaxops.ops.windows import MAX_UNROLLED_TAPS
 _LEAST_WORK = 2**20
 """With fewer multiplications, rearranging the images costs more than it saves."""
 
-_MOST_SCRATCH = 3 * 2**20
-"""In elements. Larger temporaries leave the cache, and are paged in again on every call."""
+
+class _Budget(NamedTuple):
+    """Past ``whole`` elements, a convolution runs in blocks of about ``block``."""
+
+    whole: int
+    block: int
+    multiple: int = 1
+
+
+# Temporaries of 32 MB are paged in again on every call.
+_IMAGES = _Budget(7 * 2**20, 3 * 2**20)
+_PATCHES = _Budget(2**22, 2**21)
+# YNNPACK reads all of the output's gradient for every few rows of the weight's.
+_GRADIENT = _Budget(2**19, 2**18, multiple=4)
 
 
 def _shardable(conv: Convolution, wanted: str) -> Native:
@@ -31,38 +44,32 @@ def _shardable(conv: Convolution, wanted: str) -> Native:
     return Product(conv) if is_product else Native(conv)
 
 
-def _in_blocks(
-    conv: Convolution, form: Form, elements: int, most: int, multiple: int = 1
-) -> Native:
-    """``form`` on few enough images at a time that their share of ``elements`` is near ``most``."""
+def _within(budget: _Budget, elements: int, form: Form, conv: Convolution) -> Native:
     batch = conv.input_shape[0]
-    size = -(-batch // -(-elements // most))
-    size += -size % multiple
-    return BlockByBlock(conv, form, size) if size < batch else form(conv)
+    size = math.ceil(batch / math.ceil(elements / budget.block))
+    size += -size % budget.multiple
+    if elements <= budget.whole or size >= batch:
+        return form(conv)
+    return BlockByBlock(conv, form, size)
 
 
 def _dense(conv: Convolution, wanted: str) -> Native:
+    """The fastest dense form on one device."""
     window, (filters, channels, *_) = conv.window, conv.weight_shape
     inputs, outputs = math.prod(conv.input_shape), math.prod(conv.output_shape)
+    is_product = channels < 8 and channels * window.n_taps <= 36
     patches = outputs // filters * channels * window.n_taps
-    can_unroll = window.n_taps <= MAX_UNROLLED_TAPS
-    if channels * window.n_taps <= 36 and channels < 8:
-        return _in_blocks(conv, Product, patches, _MOST_SCRATCH)
-    if wanted == "weight":
-        # YNNPACK reads all of y for every few rows of the result.
-        return _in_blocks(conv, Stencil, outputs, 2**18 if outputs > 2**19 else outputs, 4)
     if wanted == "input":
-        made = channels * math.prod(window.stride)
-        if can_unroll and (made < 8 or not has_even_phases(window)):
-            return _in_blocks(
-                conv, Product, patches, _MOST_SCRATCH if patches <= _MOST_SCRATCH else 2**21
-            )
-        if not has_even_phases(window):
-            return Native(conv)
-        channels = made
-    if max(channels, filters) < MIN_CHANNELS:
+        channels, filters = filters, channels * math.prod(window.stride)
+        is_product |= filters < 8 or not has_even_phases(window)
+    if is_product:
+        can_unroll = window.n_taps <= MAX_UNROLLED_TAPS
+        return _within(_PATCHES, patches, Product, conv) if can_unroll else Native(conv)
+    if wanted == "weight":
+        return _within(_GRADIENT, outputs, Stencil, conv)
+    if channels < 12 and filters < MIN_CHANNELS:
         return Native(conv)
-    return _in_blocks(conv, Stencil, inputs + outputs, _MOST_SCRATCH)
+    return _within(_IMAGES, inputs + outputs, Stencil, conv)
 
 
 def on_cpu(conv: Convolution, wanted: str, a: Array, b: Array) -> Array:

@@ -6,7 +6,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.experimental.layout import Layout, with_layout_constraint
 
+from jaxops.ops.fusion import fenced
 from jaxops.ops.windows import Window
 
 
@@ -35,6 +37,16 @@ class Convolution:
             input_shape=self.window.laid_out(batch, channels * groups, spatial),
             weight_shape=(filters // self.groups * groups, channels, *size),
         )
+
+
+def row_major(fn: Callable[[Array], Array], x: Array) -> Array:
+    """``fenced(fn, x)``. Unless told the layouts, XLA moves a transposition out of the fence."""
+
+    def pinned(x: Array) -> Array:
+        result: Array = with_layout_constraint(x, Layout(tuple(range(x.ndim))))
+        return result
+
+    return fenced(lambda x: pinned(fn(x)), pinned(x))
 
 
 def _transposed(linear: Callable[[Array], Array], shape: tuple[int, ...], y: Array) -> Array:

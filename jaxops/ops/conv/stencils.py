@@ -6,13 +6,14 @@ lie one batch apart, which is a dilation. Axes that cannot slide so are gathered
 Weights are laid out as ``[*taps, channels, filters]``.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxops.ops.conv.native import Convolution, Native
+from jaxops.ops.conv.native import Convolution, Native, row_major
 from jaxops.ops.fusion import zero_after
 from jaxops.ops.windows import Window
 
@@ -20,7 +21,9 @@ MIN_CHANNELS = 17
 """With fewer channels and fewer filters, XLA keeps a convolution from YNNPACK."""
 
 _LANES = 4
-"""YNNPACK takes this many channels at a time, and a remainder halves its speed."""
+"""YNNPACK takes this many channels at a time, and a remainder halves its speed.
+
+Its kernel for 64 filters has no such step."""
 
 
 class Axis(NamedTuple):
@@ -142,9 +145,10 @@ def _correlate(x: Array, w: Array, axes: Sequence[Axis]) -> Array:
         x, w, axes = x[None], w[None], [_SINGLE, *axes]
     if len(axes) == 3:
         x, w = _gather(x, 2, axes[2]), lax.collapse(w, 2, 4)
-    if x.shape[-1] < _LANES and filters % 64 == 0:
-        return _planes(x, w, *axes[:2]).reshape(shape)
-    return _planes(_aligned(x, -1), _aligned(w, -2), *axes[:2]).reshape(shape)
+    extra = MIN_CHANNELS - x.shape[-1] if max(x.shape[-1], filters) < MIN_CHANNELS else 0
+    if filters % 64:
+        extra += -(x.shape[-1] + extra) % _LANES
+    return _planes(_pad(x, -1, 0, extra), _pad(w, -2, 0, extra), *axes[:2]).reshape(shape)
 
 
 def _weight_gradient(x: Array, y: Array, axes: Sequence[Axis]) -> Array:
@@ -199,17 +203,28 @@ class Stencil(Native):
         self.axes = list(map(Axis, window.size, window.stride, window.dilation, before, counts))
         self.order = (*window.axes, 0, window.channel_axis)
 
+    def _moved(self, x: Array, order: tuple[int, ...]) -> Array:
+        """Planes a whole number of KB apart share cache sets, so their transposition needs tiles.
+
+        XLA tiles it only when it is not fused with its neighbours.
+        """
+        pixels = math.prod(self.window.counts(self.conv.input_shape))
+        if order[-1] == x.ndim - 1 or pixels % 256:
+            return x.transpose(order)
+        return row_major(lambda x: x.transpose(order), x)
+
     def _restored(self, x: Array) -> Array:
-        return jnp.moveaxis(x, range(x.ndim), self.order)
+        return self._moved(x, tuple(map(self.order.index, range(x.ndim))))
 
     def output(self, x: Array, w: Array) -> Array:
-        return self._restored(_correlate(x.transpose(self.order), _by_tap(w), self.axes))
+        return self._restored(_correlate(self._moved(x, self.order), _by_tap(w), self.axes))
 
     def input(self, w: Array, y: Array) -> Array:
-        y, lengths = y.transpose(self.order), self.window.spatial(self.conv.input_shape)
+        y, lengths = self._moved(y, self.order), self.window.spatial(self.conv.input_shape)
         return self._restored(_input_gradient(_by_tap(w), y, self.axes, lengths))
 
     def weight(self, x: Array, y: Array) -> Array:
         x += zero_after(y)  # or XLA would lay x out during the forward pass, and keep it
-        w = _weight_gradient(x.transpose(self.order), y.transpose(self.order), self.axes)
+        x = self._moved(x, (*self.window.axes, self.window.channel_axis, 0))
+        w = _weight_gradient(x.swapaxes(-1, -2), self._moved(y, self.order), self.axes)
         return jnp.moveaxis(w, (-2, -1), (1, 0))
