@@ -13,6 +13,7 @@ from jaxops.errors import ArgumentTypeError, JaxopsError
 from jaxops.static.block import Block
 from jaxops.static.evaluation import as_arrays
 from jaxops.static.feeding import require_declared_shape
+from jaxops.static.filters import Filters
 from jaxops.static.replay import Replay
 from jaxops.static.variable import Variable
 from jaxops.tensor import Tensor
@@ -52,6 +53,7 @@ class Function:
                 raise JaxopsError(f"input {variable.name!r} must come from static.data")
         self._replay = Replay(block, [variable.name for variable in fetches], writes_state=False)
         self.draws, fed = self._replay.graph.draws, set(self._feeds)
+        self._filters = Filters(self._replay.graph)
         self.persistables = [variable for variable in self._replay.inputs if variable not in fed]
         if missing := [v.name for v in self.persistables if not v.persistable]:
             raise JaxopsError(f"the outputs depend on {missing}, which are not among the inputs")
@@ -71,6 +73,7 @@ class Function:
             if variable.name not in params:
                 raise JaxopsError(f"params must hold {variable.name!r}")
             values[variable.name] = _as_array(params[variable.name], variable, "parameter")
+        values.update(self._filters.stand_ins(values))
         if graph.draws and key is None:
             key = generator.next_key()
         results, checks = graph.run(values, key if graph.draws else None)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from jaxops.core import autocast
 from jaxops.core.staging import is_outermost, is_staging, outermost_jit, recording
@@ -24,6 +25,16 @@ class _Stage(NamedTuple):
     outputs: list[str]
     run: Callable[..., tuple[list[Any], list[Check]]]
     run_outermost: Callable[..., tuple[list[Any], list[Check]]]
+
+
+class ByTap(NamedTuple):
+    """An input that stands for a convolution's weight, as ``[*taps, channels, filters]``."""
+
+    array: jax.Array
+
+
+def _restored(x: Any) -> Any:
+    return jnp.moveaxis(x.array, (-2, -1), (1, 0)) if isinstance(x, ByTap) else x
 
 
 class _CutError(Exception):
@@ -57,7 +68,7 @@ def _stage(steps: Sequence[Operation], wanted: Sequence[str], compiles: bool) ->
     inputs = sorted(prune(steps, outputs)[1])
 
     def program(arrays: Sequence[Any], key: Any) -> tuple[list[Any], list[Check]]:
-        values = dict(zip(inputs, arrays, strict=True))
+        values = dict(zip(inputs, map(_restored, arrays), strict=True))
         try:
             checks = _interpret(steps, values, key)
         except UnknownValueError as error:

@@ -78,11 +78,11 @@ def test_blocks_that_do_not_divide_the_batch():
 @pytest.mark.parametrize(
     "conv",
     [
-        convolution((9, 20, 96, 96), 20, 3),
+        convolution((12, 16, 48, 64), 16, 3),
         convolution((5, 3, 64, 64), 8, 3, 2, last=True),
         convolution((2, 48, 16, 16), 48, 3, 2, groups=2),
     ],
-    ids=["blocks", "few channels", "groups"],
+    ids=["whole planes of KB", "few channels", "groups"],
 )
 def test_the_form_that_is_chosen(conv):
     compare(conv, functools.partial(on_cpu, conv))

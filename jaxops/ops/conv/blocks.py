@@ -1,5 +1,6 @@
 """Convolution as a loop over parts of it: blocks of images, or groups of channels."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -62,28 +63,41 @@ class BlockByBlock(Native):
 
 
 class GroupByGroup(Native):
-    """A loop of dense convolutions. XLA's grouped weight gradient is 100 times slower on CPU."""
+    """A loop of dense convolutions. XLA's grouped weight gradient is 100 times slower on CPU.
+
+    Each group has its channels first, since a few channels last would not fill a vector.
+    """
 
     def __init__(self, conv: Convolution, form: Form) -> None:
         super().__init__(conv)
-        self.part = form(conv.resized(conv.input_shape[0], 1))
+        batch, spatial = conv.input_shape[0], self.window.spatial(conv.input_shape)
+        self.part = form(
+            dataclasses.replace(
+                conv.resized(batch, 1),
+                window=dataclasses.replace(self.window, channels_last=False),
+                input_shape=(batch, conv.weight_shape[1], *spatial),
+            )
+        )
 
-    def _loop(self, fn: Callable[..., Array], axis: int, *operands: tuple[Array, int]) -> Array:
-        grouped = [
-            jnp.moveaxis(x.reshape(*x.shape[:a], self.conv.groups, -1, *x.shape[a + 1 :]), a, 0)
-            for x, a in operands
-        ]
-        results = lax.map(lambda pair: fn(*pair), grouped)
-        return lax.collapse(jnp.moveaxis(results, 0, axis), axis, axis + 2)
+    def _weights(self, w: Array) -> Array:
+        return w.reshape(self.conv.groups, -1, *w.shape[1:])
+
+    def _images(self, x: Array) -> Array:
+        x = jnp.moveaxis(x, self.window.channel_axis, 1)
+        return x.reshape(x.shape[0], self.conv.groups, -1, *x.shape[2:]).swapaxes(0, 1)
+
+    def _joined(self, x: Array) -> Array:
+        return jnp.moveaxis(lax.collapse(x.swapaxes(0, 1), 1, 3), 1, self.window.channel_axis)
+
+    def _loop(self, fn: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
+        results: Array = lax.map(lambda pair: fn(*pair), (a, b))
+        return results
 
     def output(self, x: Array, w: Array) -> Array:
-        axis = self.window.channel_axis
-        return self._loop(self.part.output, axis, (x, axis), (w, 0))
+        return self._joined(self._loop(self.part.output, self._images(x), self._weights(w)))
 
     def input(self, w: Array, y: Array) -> Array:
-        axis = self.window.channel_axis
-        return self._loop(self.part.input, axis, (w, 0), (y, axis))
+        return self._joined(self._loop(self.part.input, self._weights(w), self._images(y)))
 
     def weight(self, x: Array, y: Array) -> Array:
-        axis = self.window.channel_axis
-        return self._loop(self.part.weight, 0, (x, axis), (y, axis))
+        return lax.collapse(self._loop(self.part.weight, self._images(x), self._images(y)), 0, 2)

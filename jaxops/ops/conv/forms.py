@@ -57,7 +57,8 @@ def _dense(conv: Convolution, wanted: str) -> Native:
     """The fastest dense form on one device."""
     window, (filters, channels, *_) = conv.window, conv.weight_shape
     inputs, outputs = math.prod(conv.input_shape), math.prod(conv.output_shape)
-    is_product = channels < 8 and channels * window.n_taps <= 36
+    is_narrow = channels < 12 and filters < MIN_CHANNELS
+    is_product = channels * window.n_taps <= (72 if is_narrow else 36) and channels < 12
     patches = outputs // filters * channels * window.n_taps
     if wanted == "input":
         channels, filters = filters, channels * math.prod(window.stride)
@@ -76,16 +77,20 @@ def on_cpu(conv: Convolution, wanted: str, a: Array, b: Array) -> Array:
     """The ``wanted`` one of input, weight and output, from the other two."""
     taps = conv.window.n_taps
 
-    def by(choose: Callable[[Convolution, str], Native], a: Array, b: Array) -> Array:
-        form = functools.partial(choose, wanted=wanted)
-        chosen = form(conv) if conv.groups == 1 else GroupByGroup(conv, form)
-        return getattr(chosen, wanted)(a, b)
+    def run(form: Native, a: Array, b: Array) -> Array:
+        result: Array = getattr(form, wanted)(a, b)
+        return result
+
+    def by(choose: Callable[[Convolution, str], Native]) -> Callable[[Array, Array], Array]:
+        def form(conv: Convolution) -> Native:
+            return choose(conv, wanted)
+
+        return functools.partial(run, form(conv) if conv.groups == 1 else GroupByGroup(conv, form))
 
     if conv.groups > 1 and conv.weight_shape[1] == 1 and taps <= MAX_UNROLLED_TAPS:
-        return getattr(Depthwise(conv), wanted)(a, b)
-    work = math.prod(conv.output_shape) * math.prod(conv.weight_shape[1:]) // conv.groups
-    if taps == 1 or not is_fixed(work) or work < _LEAST_WORK:
-        return by(_shardable, a, b)
-    return unless_split(
-        a, b, alone=functools.partial(by, _dense), split=functools.partial(by, _shardable)
-    )
+        return run(Depthwise(conv), a, b)
+    work = math.prod(conv.output_shape) * math.prod(conv.weight_shape[1:])
+    if taps == 1 or not is_fixed(work) or work < _LEAST_WORK * conv.groups:
+        return by(_shardable)(a, b)
+    result: Array = unless_split(a, b, alone=by(_dense), split=by(_shardable))
+    return result

@@ -20,11 +20,6 @@ from jaxops.ops.windows import Window
 MIN_CHANNELS = 17
 """With fewer channels and fewer filters, XLA keeps a convolution from YNNPACK."""
 
-_LANES = 4
-"""YNNPACK takes this many channels at a time, and a remainder halves its speed.
-
-Its kernel for 64 filters has no such step."""
-
 
 class Axis(NamedTuple):
     """How a window slides along one axis. It is padded at the end as far as ``count`` needs."""
@@ -57,8 +52,9 @@ def _by_tap(w: Array) -> Array:
     return jnp.moveaxis(w, (1, 0), (-2, -1))
 
 
-def _aligned(x: Array, axis: int) -> Array:
-    return _pad(x, axis, 0, -x.shape[axis] % _LANES)
+def _shortfall(channels: int, filters: int) -> int:
+    """Except for 64 filters, YNNPACK takes 4 channels at a time. A remainder halves its speed."""
+    return -channels % 4 if filters % 64 else 0
 
 
 def _taps(x: Array, place: int, axis: Axis) -> Array:
@@ -146,8 +142,7 @@ def _correlate(x: Array, w: Array, axes: Sequence[Axis]) -> Array:
     if len(axes) == 3:
         x, w = _gather(x, 2, axes[2]), lax.collapse(w, 2, 4)
     extra = MIN_CHANNELS - x.shape[-1] if max(x.shape[-1], filters) < MIN_CHANNELS else 0
-    if filters % 64:
-        extra += -(x.shape[-1] + extra) % _LANES
+    extra += _shortfall(x.shape[-1] + extra, filters)
     return _planes(_pad(x, -1, 0, extra), _pad(w, -2, 0, extra), *axes[:2]).reshape(shape)
 
 
@@ -155,7 +150,7 @@ def _weight_gradient(x: Array, y: Array, axes: Sequence[Axis]) -> Array:
     """A convolution too, in which the channels of ``x`` are the batch and ``y`` is the weight."""
     batch, filters = y.shape[-2:]
     shape = (*(axis.size for axis in axes), x.shape[-1], filters)
-    is_deep = batch % _LANES == 0 and max(batch, filters) >= MIN_CHANNELS
+    is_deep = max(batch, filters) >= MIN_CHANNELS and 2 * _shortfall(batch, filters) < batch
     kept = 2 if is_deep and axes[-1].dilation == 1 else 1
     while len(axes) > kept:
         place = len(axes) - 1
@@ -164,7 +159,8 @@ def _weight_gradient(x: Array, y: Array, axes: Sequence[Axis]) -> Array:
         place = int(axes[0].dilation > 1)
         x, y = jnp.expand_dims(x, place), jnp.expand_dims(y, place)
         axes = [axes[0], _SINGLE] if place else [_SINGLE, axes[0]]
-    x, y = _aligned(x, -2).swapaxes(-1, -2), _aligned(y, -2)
+    extra = _shortfall(*y.shape[-2:])
+    x, y = _pad(x.swapaxes(-1, -2), -1, 0, extra), _pad(y, -2, 0, extra)
     return _interleaved(x, y, *(axis.swapped() for axis in axes)).reshape(shape)
 
 
