@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 
+import jaxops.nn.functional as F
 from jaxops.ops.conv.blocks import BlockByBlock, GroupByGroup
 from jaxops.ops.conv.forms import on_cpu
 from jaxops.ops.conv.native import Convolution, Native
@@ -86,3 +87,8 @@ def test_blocks_that_do_not_divide_the_batch():
 )
 def test_the_form_that_is_chosen(conv):
     compare(conv, functools.partial(on_cpu, conv))
+
+
+def test_a_large_convolution_can_be_exported():
+    x, w = draw(4, 32, 16, 16, dtype=f32), draw(32, 32, 3, 3, dtype=f32)
+    assert jax.export.export(jax.jit(lambda x, w: F.conv2d(x, w, padding=1)))(x, w).mlir_module()

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops.core.meshes import varying_like
-from jaxops.ops.conv.native import Convolution, Native, row_major
+from jaxops.ops.conv.native import Convolution, Native
 from jaxops.ops.fusion import zero_after
 
 Form: TypeAlias = Callable[[Convolution], Native]
@@ -37,7 +37,7 @@ class BlockByBlock(Native):
     def _map(self, fn: Callable[..., Array], x: Array, w: Array, shape: tuple[int, ...]) -> Array:
         def step(first: Array, results: Array) -> Array:
             # The update runs on one thread, so it should absorb nothing.
-            block = row_major(fn, lax.dynamic_slice_in_dim(x, first, self.size))
+            block = self._alone(fn, lax.dynamic_slice_in_dim(x, first, self.size))
             return lax.dynamic_update_slice_in_dim(results, block, first, 0)
 
         return self._loop(step, jnp.full(shape, zero_after(x)), x, w)

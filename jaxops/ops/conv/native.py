@@ -21,6 +21,7 @@ class Convolution:
     input_shape: tuple[int, ...]
     weight_shape: tuple[int, ...]
     precision: lax.Precision | None
+    is_exported: bool = False
 
     @property
     def output_shape(self) -> tuple[int, ...]:
@@ -39,16 +40,6 @@ class Convolution:
         )
 
 
-def row_major(fn: Callable[[Array], Array], x: Array) -> Array:
-    """``fenced(fn, x)``. Unless told the layouts, XLA moves a transposition out of the fence."""
-
-    def pinned(x: Array) -> Array:
-        result: Array = with_layout_constraint(x, Layout(tuple(range(x.ndim))))
-        return result
-
-    return fenced(lambda x: pinned(fn(x)), pinned(x))
-
-
 def _transposed(linear: Callable[[Array], Array], shape: tuple[int, ...], y: Array) -> Array:
     (result,) = jax.linear_transpose(linear, jnp.zeros_like(y, shape=shape))(y)
     return result
@@ -59,6 +50,17 @@ class Native:
 
     def __init__(self, conv: Convolution) -> None:
         self.conv, self.window = conv, conv.window
+
+    def _alone(self, fn: Callable[[Array], Array], x: Array) -> Array:
+        """``fenced(fn, x)``. Unless told the layouts, XLA moves a transposition past the fence."""
+        if self.conv.is_exported:  # jax.export refuses a layout constraint
+            return fn(x)
+
+        def row_major(x: Array) -> Array:
+            result: Array = with_layout_constraint(x, Layout(tuple(range(x.ndim))))
+            return result
+
+        return fenced(lambda x: row_major(fn(x)), row_major(x))
 
     def output(self, x: Array, w: Array) -> Array:
         window = self.window

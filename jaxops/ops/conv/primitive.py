@@ -5,6 +5,7 @@ gradient of that sum in one of them from the other two. Its derivatives, of ever
 modes, are therefore the same primitive with another role wanted.
 """
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -52,6 +53,12 @@ def _tuned(a: Array, b: Array, *, conv: Convolution, wanted: str) -> Any:
     return on_cpu(conv, wanted, widen(a, a.dtype), widen(b, b.dtype)).astype(a.dtype)
 
 
+def _lower_for_cpu(context: Any, a: Any, b: Any, *, conv: Convolution, wanted: str) -> Any:
+    is_exported = context.module_context.lowering_parameters.for_export
+    conv = dataclasses.replace(conv, is_exported=is_exported)
+    return mlir.lower_fun(_tuned, multiple_results=False)(context, a, b, conv=conv, wanted=wanted)
+
+
 def _abstract(a: Any, b: Any, **params: Any) -> Any:
     return jax.make_jaxpr(functools.partial(_native, **params))(a, b).out_avals[0]
 
@@ -97,6 +104,6 @@ def _batch(
 _conv_p.def_impl(_native)
 _conv_p.def_abstract_eval(_abstract)
 mlir.register_lowering(_conv_p, mlir.lower_fun(_native, multiple_results=False))
-mlir.register_lowering(_conv_p, mlir.lower_fun(_tuned, multiple_results=False), platform="cpu")
+mlir.register_lowering(_conv_p, _lower_for_cpu, platform="cpu")
 ad.defbilinear(_conv_p, functools.partial(_transpose, 0), functools.partial(_transpose, 1))
 batching.primitive_batchers[_conv_p] = _batch

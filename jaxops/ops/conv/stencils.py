@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxops.ops.conv.native import Convolution, Native, row_major
+from jaxops.ops.conv.native import Convolution, Native
 from jaxops.ops.fusion import zero_after
 from jaxops.ops.windows import Window
 
@@ -22,21 +22,21 @@ MIN_CHANNELS = 17
 
 
 class Axis(NamedTuple):
-    """How a window slides along one axis. It is padded at the end as far as ``count`` needs."""
+    """How a window slides along one axis. It is padded at the end as far as ``steps`` needs."""
 
     size: int
     stride: int
     dilation: int
     before: int
-    count: int
+    steps: int
 
     @property
     def reach(self) -> int:
-        return (self.count - 1) * self.stride + (self.size - 1) * self.dilation + 1
+        return (self.steps - 1) * self.stride + (self.size - 1) * self.dilation + 1
 
     def swapped(self) -> "Axis":
         """The axis of the weight gradient, whose window is the output."""
-        return Axis(self.count, self.dilation, self.stride, self.before, self.size)
+        return Axis(self.steps, self.dilation, self.stride, self.before, self.size)
 
 
 _SINGLE = Axis(1, 1, 1, 0, 1)
@@ -61,7 +61,7 @@ def _taps(x: Array, place: int, axis: Axis) -> Array:
     """Replace the axis at ``place`` by two: the taps, and the windows."""
     x = _pad(x, place, axis.before, axis.reach - axis.before - x.shape[place])
     taps = jnp.arange(axis.size)[:, None] * axis.dilation
-    return jnp.take(x, taps + jnp.arange(axis.count) * axis.stride, place, mode="clip")
+    return jnp.take(x, taps + jnp.arange(axis.steps) * axis.stride, place, mode="clip")
 
 
 def _slide(x: Array, w: Array, rows: Axis, columns: Axis) -> Array:
@@ -70,7 +70,7 @@ def _slide(x: Array, w: Array, rows: Axis, columns: Axis) -> Array:
     for i, axis in enumerate((rows, columns)):
         # It neither crops, nor takes an image that is smaller than its window or its output.
         cropped, before = min(axis.before, 0), max(axis.before, 0)
-        length = max(min(x.shape[i] + cropped, axis.reach - before), axis.size, axis.count)
+        length = max(min(x.shape[i] + cropped, axis.reach - before), axis.size, axis.steps)
         x = _pad(x, i, cropped, length - x.shape[i] - cropped)
         padding.append((before, max(axis.reach - before - length, 0)))
     if not any(map(any, padding)):
@@ -84,7 +84,7 @@ def _slide(x: Array, w: Array, rows: Axis, columns: Axis) -> Array:
         rhs_dilation=(rows.dilation, columns.dilation),
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
     )
-    return y[0, : rows.count, : columns.count]
+    return y[0, : rows.steps, : columns.steps]
 
 
 def _interleaved(x: Array, w: Array, rows: Axis, columns: Axis) -> Array:
@@ -93,17 +93,17 @@ def _interleaved(x: Array, w: Array, rows: Axis, columns: Axis) -> Array:
     height, _, batch, channels = x.shape
     columns = Axis(size, 1, dilation * batch, before * batch, count * batch)
     y = _slide(x.reshape(height, -1, channels), w, rows, columns)
-    return y.reshape(rows.count, count, batch, -1)
+    return y.reshape(rows.steps, count, batch, -1)
 
 
 def _side_by_side(x: Array, w: Array, rows: Axis, columns: Axis) -> Array:
     """With a stride, the images lie next to each other, and their padding keeps them apart."""
     height, width, batch, channels = x.shape
     filled = max(width + columns.before, columns.reach - columns.before)
-    pitch = max(-(-filled // columns.stride), columns.count)
+    pitch = max(-(-filled // columns.stride), columns.steps)
     x = _pad(x.swapaxes(1, 2), 2, 0, pitch * columns.stride - width)
-    y = _slide(x.reshape(height, -1, channels), w, rows, columns._replace(count=pitch * batch))
-    return y.reshape(rows.count, batch, pitch, -1)[:, :, : columns.count].swapaxes(1, 2)
+    y = _slide(x.reshape(height, -1, channels), w, rows, columns._replace(steps=pitch * batch))
+    return y.reshape(rows.steps, batch, pitch, -1)[:, :, : columns.steps].swapaxes(1, 2)
 
 
 def _strip_height(rows: int, row: int, w: Array) -> int:
@@ -117,14 +117,14 @@ def _strip_height(rows: int, row: int, w: Array) -> int:
 def _planes(x: Array, w: Array, rows: Axis, columns: Axis) -> Array:
     _, width, batch, channels = x.shape
     slide = _interleaved if columns.stride == 1 else _side_by_side
-    height = _strip_height(rows.count, columns.count * batch, w)
-    if height == rows.count:
+    height = _strip_height(rows.steps, columns.steps * batch, w)
+    if height == rows.steps:
         return slide(x, w, rows, columns)
-    strip, strips = rows._replace(before=0, count=height), -(-rows.count // height)
+    strip, strips = rows._replace(before=0, steps=height), -(-rows.steps // height)
     x = _taps(x, 0, Axis(strip.reach, height * rows.stride, 1, rows.before, strips))
     y = slide(x.swapaxes(1, 2).reshape(-1, width, strips * batch, channels), w, strip, columns)
-    y = jnp.moveaxis(y.reshape(height, columns.count, strips, batch, -1), 2, 0)
-    return lax.collapse(y, 0, 2)[: rows.count]
+    y = jnp.moveaxis(y.reshape(height, columns.steps, strips, batch, -1), 2, 0)
+    return lax.collapse(y, 0, 2)[: rows.steps]
 
 
 def _gather(x: Array, place: int, axis: Axis) -> Array:
@@ -136,7 +136,7 @@ def _gather(x: Array, place: int, axis: Axis) -> Array:
 def _correlate(x: Array, w: Array, axes: Sequence[Axis]) -> Array:
     """``[*counts, batch, filters]``."""
     filters = w.shape[-1]
-    shape = (*(axis.count for axis in axes), x.shape[-2], filters)
+    shape = (*(axis.steps for axis in axes), x.shape[-2], filters)
     if len(axes) == 1:
         x, w, axes = x[None], w[None], [_SINGLE, *axes]
     if len(axes) == 3:
@@ -179,7 +179,7 @@ def _input_gradient(w: Array, y: Array, axes: Sequence[Axis], lengths: Sequence[
     x = _correlate(y, w.reshape(*w.shape[: rank + 1], -1), back)
     x = x.reshape(*x.shape[:-1], *(axis.stride for axis in axes), channels)
     x = x.transpose(*(j for i in range(rank) for j in (i, rank + 1 + i)), rank, 2 * rank + 1)
-    x = x.reshape(*(b.count * a.stride for a, b in zip(axes, back, strict=True)), -1, channels)
+    x = x.reshape(*(b.steps * a.stride for a, b in zip(axes, back, strict=True)), -1, channels)
     return x[tuple(slice(a, a + n) for a, n in zip(skipped, lengths, strict=True))]
 
 
@@ -207,7 +207,7 @@ class Stencil(Native):
         pixels = math.prod(self.window.counts(self.conv.input_shape))
         if order[-1] == x.ndim - 1 or pixels % 256:
             return x.transpose(order)
-        return row_major(lambda x: x.transpose(order), x)
+        return self._alone(lambda x: x.transpose(order), x)
 
     def _restored(self, x: Array) -> Array:
         return self._moved(x, tuple(map(self.order.index, range(x.ndim))))
