@@ -93,7 +93,7 @@ def _chosen_bounds(x: Array, axes: Sequence[int], wanted: slice) -> tuple[Array,
 
     if not has_long_rows(x, axes):
         return plain(x)
-    return lax.platform_dependent(x, cpu=on_cpu, default=plain)
+    return tuple(lax.platform_dependent(x, cpu=on_cpu, default=plain))
 
 
 def bounds(x: Array, axes: Sequence[int]) -> tuple[Array, ...]:
