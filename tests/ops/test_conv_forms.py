@@ -79,7 +79,7 @@ def test_blocks_that_do_not_divide_the_batch():
 @pytest.mark.parametrize(
     "conv",
     [
-        convolution((12, 16, 48, 64), 16, 3),
+        convolution((16, 16, 48, 48), 16, 3),
         convolution((5, 3, 64, 64), 8, 3, 2, last=True),
         convolution((2, 48, 16, 16), 48, 3, 2, groups=2),
     ],

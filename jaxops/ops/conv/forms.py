@@ -66,6 +66,8 @@ def _dense(conv: Convolution, wanted: str) -> Native:
     if is_product:
         can_unroll = window.n_taps <= MAX_UNROLLED_TAPS
         return _within(_PATCHES, patches, Product, conv) if can_unroll else Native(conv)
+    if len(window.size) == 1 and window.counts(conv.input_shape)[0] >= 256:
+        return Native(conv)  # one long row is enough for the threads
     if wanted == "weight":
         return _within(_GRADIENT, outputs, Stencil, conv)
     if channels < 12 and filters < MIN_CHANNELS:

@@ -200,12 +200,13 @@ class Stencil(Native):
         self.order = (*window.axes, 0, window.channel_axis)
 
     def _moved(self, x: Array, order: tuple[int, ...]) -> Array:
-        """Planes a whole number of KB apart share cache sets, so their transposition needs tiles.
+        """Many planes a whole number of KB apart evict each other from the cache.
 
-        XLA tiles it only when it is not fused with its neighbours.
+        So their transposition needs tiles, which XLA uses only when it fuses with nothing.
         """
         pixels = math.prod(self.window.counts(self.conv.input_shape))
-        if order[-1] == x.ndim - 1 or pixels % 256:
+        planes = self.conv.input_shape[0] * max(self.conv.weight_shape[:2])
+        if order[-1] == x.ndim - 1 or pixels % 256 or planes < 256:
             return x.transpose(order)
         return self._alone(lambda x: x.transpose(order), x)
 
