@@ -86,14 +86,14 @@ def _chosen_bounds(x: Array, axes: Sequence[int], wanted: slice) -> tuple[Array,
     axes = tuple(axis % x.ndim for axis in axes)
 
     def plain(x: Array) -> tuple[Array, ...]:
-        return _plain_bounds(x, axes)[wanted]
+        return tuple(_plain_bounds(x, axes)[wanted])
 
     def on_cpu(x: Array) -> tuple[Array, ...]:
         return unless_split(x, alone=lambda x: _bounds_in_one_pass(x, axes)[wanted], split=plain)
 
     if not has_long_rows(x, axes):
         return plain(x)
-    return tuple(lax.platform_dependent(x, cpu=on_cpu, default=plain))
+    return lax.platform_dependent(x, cpu=on_cpu, default=plain)
 
 
 def bounds(x: Array, axes: Sequence[int]) -> tuple[Array, ...]:
