@@ -29,7 +29,7 @@ class _Budget(NamedTuple):
 
 
 # Temporaries of 32 MB are paged in again on every call.
-_IMAGES = _Budget(7 * 2**20, 3 * 2**20)
+_IMAGES = _Budget(30 * 2**18, 3 * 2**20)
 _PATCHES = _Budget(2**22, 2**21)
 # YNNPACK reads all of the output's gradient for every few rows of the weight's.
 _GRADIENT = _Budget(2**19, 2**18, multiple=4)
