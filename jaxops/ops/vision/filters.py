@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops.ops.fusion import once
+from jaxops import dtypes
+from jaxops.ops.fusion import once, unabsorbed
 from jaxops.ops.picking import taken
 from jaxops.ops.vision.linear import linear_map
 
@@ -54,10 +55,10 @@ class Filter:
     def is_repeat(self) -> bool:
         """Whether it only copies each input, and each as often."""
         copies = np.arange(self.length).repeat(self.new_length // self.length)
-        is_copy = (
-            np.array_equal(self.outputs, np.arange(self.new_length)) and (self.weights == 1).all()
+        is_one_each = np.array_equal(self.outputs, np.arange(self.new_length))
+        return (
+            is_one_each and np.array_equal(self.inputs, copies) and bool(np.all(self.weights == 1))
         )
-        return bool(is_copy) and np.array_equal(self.inputs, copies)
 
     def taps(self, count: int) -> tuple[Table, Table]:
         """Inputs and weights as ``[count, new_length]``. An unused tap has weight 0."""
@@ -84,34 +85,35 @@ class Filter:
         return lax.scan(lambda sums, step: (sums + total(*step), None), zeros, steps)[0]
 
 
+def _weighted(values: Array, weights: Any, axis: int) -> Array:
+    """An unused tap adds 0, even where it reads an infinity."""
+    is_known = isinstance(weights, np.ndarray)
+    if is_known and (weights == 1).all():
+        return values
+    weights = weights.astype(values.dtype).reshape(-1, *[1] * (values.ndim - axis - 1))
+    products: Array = values * weights
+    return products if is_known and weights.all() else jnp.where(weights != 0, products, 0)
+
+
 def _mixed(x: Array, first: int, taps: Sequence[Sequence[tuple[Any, Any]]]) -> Array:
     """Filter the axes from ``first`` on in one pass. Each has inputs and weights for each tap."""
 
-    def total(chosen: list[Any]) -> Array:
-        if len(chosen) == len(taps):
+    def total(*chosen: Any) -> Array:
+        done = len(chosen)
+        if done == len(taps):
             return taken(x, first, chosen)
-        terms = []
-        for inputs, weights in taps[len(chosen)]:
-            values, is_known = total([*chosen, inputs]), isinstance(weights, np.ndarray)
-            if not (is_known and (weights == 1).all()):
-                weights = weights.astype(x.dtype).reshape(
-                    -1, *[1] * (x.ndim - first - len(chosen) - 1)
-                )
-                values = values * weights
-                values = (
-                    values if is_known and weights.all() else jnp.where(weights != 0, values, 0)
-                )
-            terms.append(values)
+        terms = (_weighted(total(*chosen, i), weights, first + done) for i, weights in taps[done])
         return functools.reduce(jnp.add, terms)
 
-    return total([])
+    return total()
 
 
 def _repeated(x: Array, copies: dict[int, int]) -> Array:
-    """Copies of neighbours vectorise, but only in a loop that sees them as an axis."""
-    split = [n for axis, size in enumerate(x.shape) for n in (size, copies.get(axis, 1))]
-    y = once(lambda x: lax.broadcast_in_dim(x, split, range(0, len(split), 2)), x)
-    return y.reshape([a * b for a, b in zip(split[::2], split[1::2], strict=True)])
+    """A broadcast, which unlike a gather is vectorised and fuses with what follows."""
+    for axis, count in copies.items():
+        x = jnp.repeat(x, count, axis)
+    # A sum that made the copies along the last axis for itself would be 20 times slower.
+    return unabsorbed(x) if x.ndim - 1 in copies and dtypes.is_float(x.dtype) else x
 
 
 def filtered(filters: dict[int, Filter], x: Array) -> Array:
