@@ -11,6 +11,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--all-checks", action="store_true", help="run quick rows in full, with optimised code"
     )
+    parser.addoption(
+        "--thorough", action="store_true", help="also check rows' second derivatives and float16"
+    )
     parser.addoption("--long", action="store_true", help="also run the tests marked long")
 
 

@@ -29,8 +29,11 @@ class Row:
         self.is_quick = True
         return self
 
-    def check(self, in_full):
-        options = self.options
+    def check(self, config):
+        options, in_full = self.options, config.getoption("all_checks")
+        if not (in_full or config.getoption("thorough")):
+            options = {"dtypes": ["float64", "float32", "bfloat16"]} | options
+            options["skip"] = {"rev2", *options.get("skip", ())}
         if self.is_quick and not in_full:
             skip = {"tensor", "vmap", "program", "fwd", "rev2", *options.get("skip", ())}
             options = options | {"skip": skip, "dtypes": ["float64"]}
@@ -47,7 +50,7 @@ class Refusal:
     def __init__(self, op, /, *args, says, **kwargs):
         self.op, self.args, self.says, self.kwargs = op, args, says, kwargs
 
-    def check(self, in_full):
+    def check(self, config):
         with pytest.raises(JaxopsError, match=f"(?s)^{self.op.__name__}: .*{self.says}"):
             self.op(*self.args, **self.kwargs)
 
@@ -58,6 +61,6 @@ def run(rows):
     @pytest.mark.parametrize("row", rows, ids=names)
     @pytest.mark.usefixtures("quick_compiles")
     def test_row(row, pytestconfig):
-        row.check(pytestconfig.getoption("all_checks"))
+        row.check(pytestconfig)
 
     return test_row
