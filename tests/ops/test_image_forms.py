@@ -50,6 +50,16 @@ def test_unpooling_takes_indices_in_or_out_of_their_tiles():
         assert dx.ravel().tolist() == places
 
 
+def test_many_rows_are_normalised_like_a_few():
+    rng = np.random.default_rng(0)
+    x, dy = rng.normal(3, 1, (2, 4096, 8)).astype(f32)
+    x[1, 0], x[2, 0], x[3] = np.nan, np.inf, 5
+    norm = partial(F.layer_norm, normalized_shape=8, weight=dy[0])
+    y, dx = with_gradient(norm, x, dy)
+    for got, want in zip((y, dx), with_gradient(norm, x[:50], dy[:50]), strict=True):
+        np.testing.assert_allclose(got[:50], want, rtol=1e-5, atol=1e-5)
+
+
 def test_sums_on_one_thread_match():
     x = np.random.default_rng(0).normal(100, 1, (3, 2, 7, 19)).astype(f32)
     exact = x.astype(float)
