@@ -96,7 +96,7 @@ def module_stub(source, functions):
                         f"from {node.module} import {alias.name}",
                         f"{alias.asname} = {alias.name}",
                     ]
-                elif alias.name != "published":
+                elif alias.name != "published" and alias.name not in functions:
                     lines.append(f"from {node.module} import {alias.name} as {alias.name}")
     lines += ["__version__: builtins.str"] * (
         source.parent.name == "jaxops" and source.stem == "__init__"

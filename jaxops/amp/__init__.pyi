@@ -3,10 +3,7 @@ import builtins
 from collections.abc import Sequence
 from typing import Any
 
-from jaxops.amp.casting import auto_cast as auto_cast
-from jaxops.amp.casting import decorate as decorate
 from jaxops.amp.scaler import GradScaler as GradScaler
-from jaxops.amp.scaler import with_loss_scaling as with_loss_scaling
 
 def auto_cast(enable: builtins.bool = True, custom_white_list: Any = None, custom_black_list: Any = None, level: builtins.str = 'O1', dtype: Any = 'float16', use_promote: builtins.bool = True) -> Any:
     'Run products, convolutions and attention in ``dtype``; norms, softmax and losses in float32.'
