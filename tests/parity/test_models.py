@@ -64,7 +64,7 @@ def test_vision_model(name, tmp_path, record_property):
     model = with_statistics(getattr(models, name)(), shape)
     sizes = [{"B": 1}, {"B": 3}]
     error = matches(model, [["B", *shape]], tmp_path, grad=name in WITH_GRADIENT, sizes=sizes)
-    record_property("error", error)
+    record_property("error", float(error))
     (tmp_path / "model.pdiparams").unlink()  # they would add up to gigabytes
     jax.clear_caches()
 
