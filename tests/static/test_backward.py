@@ -53,7 +53,8 @@ def test_the_forward_pass_runs_once_and_only_what_is_fetched_needs_feeding(progr
     accuracy = (logits.argmax(1) == label).mean()
     ((_, gradient),) = static.append_backward(F.cross_entropy(logits, label))
     start()
-    assert str(program.to_jaxpr(fetch_list=[accuracy, gradient])).count("dot_general") == 2
+    jaxpr = str(program.to_jaxpr(fetch_list=[accuracy, gradient]))
+    assert jaxpr.count("dot_general[") + jaxpr.count("jaxops_dot[") == 2
     assert run(program, {"x": draw(4, 3, dtype=f32)}, logits)[0].shape == (4, 2)
     with pytest.raises(IndexError, match=r"cross_entropy: label must be in \[0, 2\), received 5"):
         run(program, {"x": draw(1, 3, dtype=f32), "label": [5]}, gradient)
