@@ -64,13 +64,18 @@ class Executor:
 
     def _state(self, replay: Replay, fed: Mapping[str, Any], scope: Scope) -> dict[str, Any]:
         """The inputs that are not fed. They are checked one by one only if their types changed."""
-        names = [name for name in replay.names if name not in fed]
-        values = scope.values(map(replay.scope_names.get, names))
-        types = [None if value is None else _type_of(value) for value in values]
-        if replay.last_checked == (self._whole, names, types):
-            return dict(zip(names, values, strict=True))
-        state = {v.name: self._from_scope(v, scope) for v in replay.inputs if v.name not in fed}
-        replay.last_checked = self._whole, names, [*map(_type_of, state.values())]
+        placement, fed_names, names, scope_names, types = replay.last_checked
+        if placement is self._whole and fed_names == fed.keys():
+            values = scope.values(scope_names)
+            try:
+                if list(map(_type_of, values)) == types:
+                    return dict(zip(names, values, strict=True))
+            except AttributeError:  # one has no value
+                pass
+        unfed = [variable for variable in replay.inputs if variable.name not in fed]
+        state = {variable.name: self._from_scope(variable, scope) for variable in unfed}
+        scope_names, types = [v.scope_name for v in unfed], list(map(_type_of, state.values()))
+        replay.last_checked = self._whole, set(fed), list(state), scope_names, types
         return state
 
     def _from_feed(self, variable: Variable, value: Any, must_copy: bool) -> Any:
@@ -106,8 +111,9 @@ class Executor:
             replay, fed = replay_of(block, fetch_list), checked_feed(block.vars, feed)
             # JAX may keep NumPy's memory in a result; that is safe only if we copy all results.
             must_copy = bool(replay.state) or not return_numpy
-            inputs = replay.constants() | self._state(replay, fed, scope)
-            for name in fed.keys() & replay.names:
+            inputs = self._state(replay, fed, scope)
+            inputs.update(replay.constants())
+            for name in replay.names.intersection(fed):
                 inputs[name] = self._from_feed(block.vars[name], fed[name], must_copy)
             key = generator.next_key() if replay.graph.draws else None
             with jax.default_device(self._device):

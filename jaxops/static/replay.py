@@ -19,9 +19,9 @@ class Replay:
         self.state = [block.vars[name] for name in sorted(written) if block.vars[name].persistable]
         self.graph = Graph(block.ops, [*fetches, *(variable.name for variable in self.state)])
         self.inputs = [block.vars[n] for n in self.graph.inputs if n not in block.constants]
-        self.names = dict.fromkeys(variable.name for variable in self.inputs).keys()
-        self.scope_names = {v.name: v.scope_name for v in self.inputs if v.persistable}
-        self.last_checked: Any = None
+        self.names = {variable.name for variable in self.inputs}
+        self.last_checked: tuple[Any, ...] = (None,) * 5
+        """What an Executor last found in the Scope."""
         self._constants = {n: block.constants[n] for n in self.graph.inputs if n in block.constants}
         self._on_device: dict[bool, Mapping[str, jax.Array]] = {}
 

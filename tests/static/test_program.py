@@ -227,3 +227,18 @@ def test_item_assignment_makes_a_new_variable(program):
         x[0] = 1
     out = static.setitem(x, x > 1, 0.0)
     assert run(program, {"x": [1.0, 2.0]}, out)[0].tolist() == [1, 0]
+
+
+def test_state_is_checked_again_when_it_changes(program):
+    out = program.global_block().create_var("w", [2], persistable=True) + 1
+    slot = static.global_scope().var("w")
+    slot.set(np.zeros(2, f32))
+    executor = static.Executor()
+    assert [executor.run(program, {}, [out])[0].tolist() for _ in range(2)] == [[1, 1]] * 2
+    assert executor.run(program, {"w": [4.0, 5.0]}, [out])[0].tolist() == [5, 6]
+    executor.run(program, {}, [out])
+    slot.set(np.zeros(1, f32))
+    with pytest.raises(ValueError, match=r"scope variable 'w' must have shape \[2\]"):
+        executor.run(program, {}, [out])
+    with pytest.raises(ValueError, match="run the startup Program"):
+        executor.run(program, {}, [out], scope=static.Scope())
