@@ -117,9 +117,3 @@ def setitem(x: Array, index: tuple[Any, ...], arrays: Sequence[Array], value: Ar
     return lax.dynamic_update_slice(
         x, poison(window, s.valid), s.starts, allow_negative_indices=False
     )
-
-
-def write_at(x: Array, positions: Array, values: Array) -> Array:
-    """``x`` with ``values`` at the given flat positions, which are in range."""
-    at = Address((), (x.size,), (), [positions], jnp.ones(positions.shape, bool))
-    return write(x.ravel(), at, values).reshape(x.shape)
