@@ -41,13 +41,23 @@ def _updating(update, params, state, grads):
     """A call that takes one step, with the old state donated."""
     import jax
 
-    step, held = jax.jit(update, donate_argnums=(0, 1)), [params, state]
+    step, held = jax.jit(update, donate_argnums=(0, 1), keep_unused=True), [params, state]
 
     def run():
         held[:] = step(*held, grads)
         return held[0]
 
     return run
+
+
+def _unscaling(unscale):
+    """In place as the peers do it, and by 1 so that repeating it changes nothing."""
+    import jax.numpy as jnp
+
+    def start(xs):
+        return _updating(lambda xs, _, scale: unscale(xs, scale), xs, jnp.bool(False), jnp.ones(()))
+
+    return start
 
 
 def _paddle_names(library):
@@ -94,7 +104,7 @@ def load_jaxops():
 
     import jaxops
 
-    f, key, one = jaxops.nn.functional, jax.random.key(0), jax.numpy.ones(())
+    f, key = jaxops.nn.functional, jax.random.key(0)
 
     def batch_norm(x, w, b, layout="NCHW"):
         return f.batch_norm(x, None, None, w, b, training=True, data_format=layout)
@@ -108,7 +118,7 @@ def load_jaxops():
         batch_norm=batch_norm,
         optimizer=optimizer,
         transpose=lambda x: jaxops.transpose(x, [1, 0]),
-        unscale=lambda xs: jaxops.amp.check_finite_and_unscale(xs, one),
+        unscaler=_unscaling(jaxops.amp.check_finite_and_unscale),
         dropout=lambda x: f.dropout(x, 0.1, key=key),
         randn=jaxops.randn,
         rand=jaxops.rand,
@@ -160,8 +170,8 @@ def load_jax():
         sizes = zip(x.shape, layout, strict=True)
         return jax.image.resize(x, [int(n * factor) if a in "HW" else n for n, a in sizes], mode)
 
-    def unscale(xs):
-        outs = [x / lax.optimization_barrier(1.0) for x in xs]
+    def unscale(xs, scale):
+        outs = [x / scale for x in xs]
         return outs, jnp.array([jnp.isfinite(x).all() for x in outs]).all()
 
     def optimizer(name, params, grads):
@@ -208,7 +218,7 @@ def load_jax():
         resize=resize,
         batch_norm=batch_norm,
         group_norm=group_norm,
-        unscale=unscale,
+        unscaler=_unscaling(unscale),
         optimizer=optimizer,
     )
 
@@ -274,7 +284,7 @@ def load_paddle():
         params = [paddle.nn.Parameter(p) for p in params]
         return _stepping(kind(0.001, parameters=params), params, grads)
 
-    def unscale(xs):  # in place, and by 1 so that repeating it changes nothing
+    def unscale(xs):
         return paddle._C_ops.check_finite_and_unscale_(xs, one)
 
     one = paddle.ones([1])
@@ -287,7 +297,7 @@ def load_paddle():
         array=lambda x, learnt=False: paddle.to_tensor(x, stop_gradient=not learnt),
         batch_norm=batch_norm,
         optimizer=optimizer,
-        unscale=unscale,
+        unscaler=lambda xs: functools.partial(unscale, xs),
         transpose=lambda x: x.transpose([1, 0]).contiguous(),
         dropout=lambda x: paddle.nn.functional.dropout(x, 0.1),
         randn=paddle.randn,
@@ -375,7 +385,7 @@ def load_torch(compiled=False):
         bce_with_logits=f.binary_cross_entropy_with_logits,
         attention=attention,
         layer_norm=lambda x, w, b: f.layer_norm(x, w.shape, w, b),
-        unscale=unscale,
+        unscaler=lambda xs: functools.partial(unscale, xs),
         optimizer=optimizer,
     )
 

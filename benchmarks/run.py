@@ -5,6 +5,7 @@ Each library runs in a process of its own, with every core. Rows are printed wor
 
 import argparse
 import os
+import random
 import re
 import subprocess
 import sys
@@ -22,12 +23,13 @@ from workloads import WORKLOADS as OPS
 WORKLOADS = OPS | STEPS
 
 
-def measure(library, names, path):
+def measure(library, names, seed, path):
     lib, found = LIBRARIES[library](), {}
-    for name in names:
+    # What the allocator holds depends on what ran before, so each process has its own order.
+    for name in random.sample(names, len(names)):
         if library != "torch.compile" or name in STEPS:
             try:
-                call, start = WORKLOADS[name](lib), time.perf_counter()
+                call, start = WORKLOADS[name](lib, seed), time.perf_counter()
                 result = lib.wait(call())
             except (RuntimeError, ValueError) as error:
                 if library not in PEERS:
@@ -40,17 +42,33 @@ def measure(library, names, path):
             if not name.startswith("random"):
                 values = lib.numpy(result).ravel()
                 found[f"{name}/result"] = values[:: 1 + len(values) // 5003].copy()
-            found[name] = median_seconds(call, lib.wait, 2 if name in STEPS else 0.1, least=3)
+            result = values = None
+            found[name] = median_seconds(call, lib.wait, 2 if name in STEPS else 0.08, least=3)
+            call = None
     np.savez(path, **found)
 
 
-def in_own_process(library, pattern, folder):
+def in_own_process(library, options, folder):
     path = Path(folder) / f"{library}.npz"
     threads = {"OMP_NUM_THREADS": str(os.cpu_count())}  # Paddle otherwise uses one
-    command = [sys.executable, __file__, pattern, "--worker", library, str(path)]
+    command = [sys.executable, __file__, options.pattern, f"--seed={options.seed}"]
     print(f"timing {library}", file=sys.stderr)
-    subprocess.run(command, check=True, env=os.environ | threads)
+    subprocess.run([*command, "--worker", library, path], check=True, env=os.environ | threads)
     return dict(np.load(path))
+
+
+def in_rounds(options):
+    """For each library, the median of what its processes found."""
+    libraries = ["jaxops", *options.against]
+    with tempfile.TemporaryDirectory() as folder:
+        rounds = [
+            {library: in_own_process(library, options, folder) for library in libraries}
+            for _ in range(options.rounds)
+        ]
+    return {
+        library: {key: np.median([found[library][key] for found in rounds], 0) for key in first}
+        for library, first in rounds[0].items()
+    }
 
 
 def disagreements(names, results):
@@ -69,6 +87,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="time only workloads that match")
     parser.add_argument("--against", nargs="+", choices=["jax", *PEERS], default=["jax", *PEERS])
+    parser.add_argument("--seed", type=int, default=0, help="draws the shapes")
+    parser.add_argument("--rounds", type=int, default=1, help="processes for each library")
     parser.add_argument("--chart", metavar="PNG", help="also draw a chart")
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -76,12 +96,8 @@ def main():
     if not names:
         parser.error(f"no workload matches {options.pattern!r}")
     if options.worker:
-        return measure(options.worker[0], names, options.worker[1])
-    with tempfile.TemporaryDirectory() as folder:
-        results = {
-            lib: in_own_process(lib, options.pattern, folder)
-            for lib in ["jaxops", *options.against]
-        }
+        return measure(options.worker[0], names, options.seed, options.worker[1])
+    results = in_rounds(options)
     print_times(results, names)
     print_summary(results, names)
     if options.chart:

@@ -1,11 +1,16 @@
-"""The hot ops that are timed. A workload takes a library and returns a call."""
+"""The hot ops that are timed. A workload takes a library and a seed, and returns a call.
+
+The seed draws the shapes, so a new one gives shapes that nothing was tuned on.
+"""
 
 import functools
+import random
 from typing import NamedTuple
 
 import numpy as np
 
 WORKLOADS = {}
+SIZES = {"S": 100_000, "M": 1_000_000, "L": 6_000_000}  # elements
 
 
 class Size(NamedTuple):
@@ -16,12 +21,24 @@ class Size(NamedTuple):
     """Batch, length, heads and head size."""
 
 
-# About 0.1, 1 and 6 million elements.
-SIZES = {
-    "S": Size((384, 256), (8, 32, 20, 20), (4, 64, 4, 32)),
-    "M": Size((1536, 640), (16, 48, 36, 36), (6, 192, 6, 48)),
-    "L": Size((6000, 1000), (24, 80, 56, 56), (4, 640, 8, 64)),
-}
+def draw_size(label, seed, name, scale=1):
+    """Shapes of about the size that ``label`` names, or with ``scale`` times the batch."""
+    elements, pick = SIZES[label], random.Random(f"{seed} {name} {label}").choice
+    step = list(SIZES).index(label)
+
+    def batch(each):
+        return scale * max(round(elements / each), 1)
+
+    columns = pick([128, 200, 256, 384, 512, 640, 768, 1000, 1024, 2048][2 * step :][:6])
+    channels = pick([16, 24, 32, 48, 64, 80, 96, 128][2 * step :][:4])
+    side = pick([14, 16, 20, 28, 32, 36, 48, 56, 64][2 * step :][:5])
+    length = pick([48, 64, 96, 128, 196, 256, 384, 512, 640][3 * step :][:3])
+    heads, width = pick([4, 6, 8]), pick([32, 48, 64])
+    return Size(
+        (batch(columns), columns),
+        (batch(channels * side**2), channels, side, side),
+        (batch(3 * length * heads * width), length, heads, width),
+    )
 
 
 def normal(*shape, scale=1.0):
@@ -32,8 +49,8 @@ def ids(count, *shape):
     return np.random.default_rng(shape).integers(0, count, shape, np.int32)
 
 
-def _forward(fn, make_inputs, lib):
-    inputs, run = [lib.array(x) for x in make_inputs()], lib.compiled(functools.partial(fn, lib))
+def _forward(fn, given, lib):
+    inputs, run = [lib.array(x) for x in given], lib.compiled(functools.partial(fn, lib))
     return lambda: run(*inputs)
 
 
@@ -42,8 +59,7 @@ def _is_learnt(x):
     return x.dtype.kind == "f" and not np.isin(x, (0, 1)).all()
 
 
-def _backward(fn, make_inputs, lib):
-    given = make_inputs()
+def _backward(fn, given, lib):
     floats = [lib.array(x, learnt=True) for x in given if _is_learnt(x)]
     labels = [lib.array(x) for x in given if not _is_learnt(x)]
     weights = lib.array(normal(1, *fn(lib, *floats, *labels).shape)[0])  # unlike any input
@@ -54,12 +70,20 @@ def _backward(fn, make_inputs, lib):
     return lambda: run(floats, weights, *labels)[::-1]
 
 
+def at_each_size(name, start, suffix=""):
+    """``start`` takes the library and a Size, and returns a call."""
+
+    def workload(label, lib, seed, scale=1):
+        return start(lib, draw_size(label, seed, name, scale))
+
+    for label in SIZES:
+        WORKLOADS[f"{name}{suffix}, {label}"] = functools.partial(workload, label)
+
+
 def op(name, fn, make_inputs, grad=True):
-    for label, size in SIZES.items():
-        inputs = functools.partial(make_inputs, size)
-        WORKLOADS[f"{name}, {label}"] = functools.partial(_forward, fn, inputs)
-        if grad:
-            WORKLOADS[f"{name} + grad, {label}"] = functools.partial(_backward, fn, inputs)
+    at_each_size(name, lambda lib, size: _forward(fn, make_inputs(size), lib))
+    if grad:
+        at_each_size(name, lambda lib, size: _backward(fn, make_inputs(size), lib), " + grad")
 
 
 def on_rows(name, fn=None, others=lambda rows, columns: [], grad=True):
@@ -105,7 +129,6 @@ for _name in ("relu", "gelu", "silu", "sigmoid", "tanh", "hardswish", "softmax",
 on_rows("exp", grad=False)
 op("rsqrt", lambda lib, x: lib.rsqrt(x), lambda size: [abs(normal(*size.rows)) + 0.1], grad=False)
 on_rows("add_n", lambda lib, *xs: lib.add_n(list(xs)), _copies(3), grad=False)
-on_rows("unscale", lambda lib, *xs: lib.unscale(list(xs)), _copies(1), grad=False)
 on_rows("sum of rows", lambda lib, x: lib.sum(x, 1), grad=False)
 on_rows("mean of columns", lambda lib, x: lib.mean(x, 0), grad=False)
 on_rows("var", lambda lib, x: lib.var(x, 1))
@@ -145,7 +168,7 @@ on_images("resize nearest", lambda lib, x, layout: lib.resize(x, 2, "nearest", l
 on_images("resize bilinear", lambda lib, x, layout: lib.resize(x, 1.5, "bilinear", layout))
 
 
-def _update(name, size, lib):
+def _update(name, lib, size):
     params, grads = (
         [lib.array(x, learnt=True) for x in normal(4, *size.rows)[:, : size.rows[0] // 4] + i]
         for i in (0, 1)
@@ -154,5 +177,7 @@ def _update(name, size, lib):
 
 
 for _name in ("momentum", "adamw"):
-    for _label, _size in SIZES.items():
-        WORKLOADS[f"update: {_name}, {_label}"] = functools.partial(_update, _name, _size)
+    at_each_size(f"update: {_name}", functools.partial(_update, _name))
+at_each_size(
+    "unscale", lambda lib, size: lib.unscaler([lib.array(x) for x in normal(2, *size.rows)])
+)
