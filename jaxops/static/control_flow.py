@@ -135,7 +135,10 @@ def cond(
         functions = [fn or (lambda: None) for fn in (true_fn, false_fn)]
         require(all(map(callable, functions)), "true_fn and false_fn", "be functions", functions)
         if (block := _block_for(pred)) is None or isinstance(pred, bool):
-            return flows.branch(_unboxed(pred), *functions)
+            if_true, if_false = functions
+            return flows.branch(_unboxed(pred), lambda: (if_true(), []), lambda: (if_false(), []))[
+                0
+            ]
         return _record_cond(block, block.as_variable(pred), functions)
 
 
@@ -176,7 +179,7 @@ def _record_while(
     while True:  # again if a size turns out to change, so that the body does not count on it
         parameters = [block.result("loop_var", spec) for spec in specs]
         with block.nested() as ops:
-            going_on, values = step(None, jax.tree.unflatten(structure, parameters))
+            going_on, values, _ = step(None, jax.tree.unflatten(structure, parameters))
             leaves, returned = _flatten(values)
             require(returned == structure, "body", f"return {structure}, as it takes", returned)
             going_on, *results = map(block.as_variable, (going_on, *leaves))
@@ -213,11 +216,11 @@ def while_loop(
     ``is_test`` is a hint that no gradient will be needed.
     """
 
-    def step(trip: Any, values: Any) -> tuple[Any, Any]:
+    def step(trip: Any, values: Any) -> tuple[Any, Any, list[Any]]:
         result = body(*values)
         result = list(result) if isinstance(result, list | tuple) else [result]
         require(len(result) == len(values), "body", f"return {len(values)} values", len(result))
-        return _unboxed(cond(*result)), result
+        return _unboxed(cond(*result)), result, []
 
     with blaming("while_loop", outermost=False):
         require(callable(cond) and callable(body), "cond and body", "be functions", (cond, body))
@@ -227,6 +230,6 @@ def while_loop(
         pred = cond(*loop_vars)
         if (block := _block_for(pred, loop_vars)) is not None:
             return _record_while(block, pred, step, list(loop_vars), max_trips)
-        values, unfinished = flows.loop(step, _unboxed(pred), list(loop_vars), max_trips)
+        values, unfinished, _ = flows.loop(step, _unboxed(pred), list(loop_vars), max_trips)
         raise_faults({flows.unfinished_message(max_trips): unfinished})
         return values

@@ -5,45 +5,26 @@ array, so that later ops can take it as a size or an axis.
 """
 
 import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import Tracer
 
 from jaxops.core import dispatch
 from jaxops.core.binding import Binding
 from jaxops.core.convert import host_array
-from jaxops.core.definition import Arguments, Faults, Kernel, Op, raise_faults
+from jaxops.core.definition import Arguments, Faults, Kernel, Op
 from jaxops.core.generator import as_key
-from jaxops.dtypes import is_integer
 from jaxops.errors import JaxopsError, UnknownValueError
-from jaxops.static import symbolic
+from jaxops.static import faults, symbolic
 from jaxops.static.operation import Flow, Operation
 
 MOST_KNOWN = 64
 """The most elements of a value that is computed while the Program is traced."""
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Check:
-    """Carries indices, labels and flags out of a compiled run, to be checked on the host."""
-
-    values: Any
-    inspect: Any = field(metadata={"static": True})
-    operation: Operation = field(metadata={"static": True})
-
-    def run(self) -> None:
-        try:
-            self.inspect(self.values)
-        except JaxopsError as error:
-            self.operation.blame(error)
-            raise
 
 
 @dataclass
@@ -52,33 +33,15 @@ class Run:
 
     operation: Operation
     program_key: Any
-    checks: list[Check]
+    checks: list[faults.Check]
 
     def key(self) -> Array | None:
         if self.program_key is None:
             return None
         return jax.random.fold_in(as_key(self.program_key, "key"), self.operation.number)
 
-    def expect_no(self, faults: Faults) -> None:
-        self.checks.append(Check(faults, raise_faults, self.operation))
-
-    def check_operands(self, kernel: Kernel, operands: Sequence[Any]) -> None:
-        """Check the values that are known now, and the traced ones after the run."""
-        kernel.check(operands)
-        leaves, structure = jax.tree.flatten(operands)
-        traced = {i: x for i, x in enumerate(leaves) if isinstance(x, Tracer)}
-        carried = {i: x for i, x in traced.items() if is_integer(x.dtype) or x.size == 1}
-        rest = [
-            jax.ShapeDtypeStruct(x.shape, x.dtype) if isinstance(x, Array) else x for x in leaves
-        ]
-
-        def inspect(values: Mapping[int, Array]) -> None:
-            kernel.check(
-                jax.tree.unflatten(structure, [values.get(i, x) for i, x in enumerate(rest)])
-            )
-
-        if carried:
-            self.checks.append(Check(carried, inspect, self.operation))
+    def expect_no(self, flags: Faults) -> None:
+        self.checks.append(faults.of_flags(self.operation, flags))
 
 
 @functools.lru_cache(4096)
@@ -146,11 +109,12 @@ def evaluate(arguments: Mapping[str, Any], run: Run) -> Any:
     if is_early and (result := _evaluate_now(kernel, operands)) is not None:
         return result
     operands = dispatch.prepare(op, kernel.names, operands)[0]
-    if op.check is not None:
-        run.check_operands(kernel, operands)
+    kernel.check(operands)
     if draws:
         operands = kernel.with_key(operands, run.key())
     result = kernel.run(*operands)
+    if op.check is not None:
+        run.checks += faults.of_operands(run.operation, kernel, operands, result)
     if op.verify is not None:
         run.expect_no(op.verify(kernel.arguments(operands), result))
     return result

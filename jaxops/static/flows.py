@@ -1,8 +1,9 @@
 """Running branches and loops: compiled if their shapes allow, else step by step."""
 
+import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +14,16 @@ from jax.extend.core import get_opaque_trace_state
 from jaxops.core.checks import require
 from jaxops.core.indices import poison
 from jaxops.core.staging import concrete, is_staging
-from jaxops.errors import UnknownValueError
-from jaxops.static import graph
+from jaxops.errors import JaxopsError, UnknownValueError
+from jaxops.static import faults, graph
 from jaxops.static.evaluation import Run, as_arrays, is_known
+from jaxops.static.faults import Check
 from jaxops.static.operation import Body, flow, prune
 
-Step = Callable[[Any, Any], tuple[Any, Any]]
-"""From the number of the trip and the loop's values: whether to go on, and the new values."""
+Side = Callable[[], tuple[Any, list[Check]]]
+"""One side of a branch. It gives its results, and the checks to make on them."""
+Step = Callable[[Any, Any], tuple[Any, Any, list[Check]]]
+"""From the number of the trip and the loop's values: whether to go on, new values, and checks."""
 
 _MOST_COUNTED = 4096
 
@@ -42,78 +46,119 @@ def _like(results: Any, model: Any, what: str) -> Any:
     raise UnknownValueError(f"under jit or vmap, {what}, received {one} and {other}")
 
 
-def branch(pred: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+def _blank(checks: Any) -> Any:
+    return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), checks)
+
+
+def branch(pred: Any, if_true: Side, if_false: Side) -> tuple[Any, list[Check]]:
     flag = _as_flag(pred)
     if (known := concrete(flag)) is not None:
         return if_true() if known else if_false()
-    first: list[Any] = []
 
-    def matched(fn: Callable[[], Any]) -> Any:
-        results = as_arrays(fn())
-        if not first:
-            first.append(jax.tree.map(jax.typeof, results))
-        return _like(results, first[0], "both branches must give the same shapes and dtypes")
+    def traced(side: Side) -> Any:
+        def run() -> Any:
+            results, checks = side()
+            return as_arrays(results), faults.reached(checks)
 
-    return lax.cond(flag, lambda: matched(if_true), lambda: matched(if_false))
+        return jax.jit(run, inline=True)  # which keeps the trace that finds the shapes
+
+    sides = traced(if_true), traced(if_false)
+    (model, first), (_, second) = (side.eval_shape() for side in sides)
+
+    def take(which: int) -> Any:
+        results, checks = sides[which]()
+        results = _like(results, model, "both branches must give the same shapes and dtypes")
+        return results, _blank(first) + checks if which else checks + _blank(second)
+
+    return lax.cond(flag, lambda: take(0), lambda: take(1))
 
 
-def _unrolled(step: Step, pred: Any, values: Any, max_trips: int | None) -> tuple[Any, Any]:
+class Ending(NamedTuple):
+    """What a loop leaves."""
+
+    values: Any
+    is_unfinished: Any
+    """Whether ``max_trips`` cut it short."""
+    checks: list[Check]
+
+
+def _unrolled(step: Step, pred: Any, values: Any, max_trips: int | None) -> Ending:
+    pending: list[Check] = []
+    must_wait = is_staging()
     for trip in itertools.count():
         if (known := concrete(pred := _as_flag(pred))) is None:
             # The trips so far may have settled the shapes, as they do a placeholder's.
-            return _compiled(step, pred, values, max_trips, trip)
+            rest = _compiled(step, pred, values, max_trips, trip)
+            return rest._replace(checks=pending + rest.checks)
         if not known or trip == max_trips:
             break
-        pred, values = step(trip, values)
-    return pred, values
+        pred, values, checks = step(trip, values)
+        if must_wait:
+            pending += checks
+        else:
+            for check in checks:
+                check.run()
+    return Ending(values, pred, pending)
 
 
-def _compiled(
-    step: Step, pred: Any, values: Any, max_trips: int | None, done: int = 0
-) -> tuple[Any, Any]:
-    def advance(state: Any) -> Any:
-        _, trip, old = state
-        pred, new = step(trip, old)
+def _compiled(step: Step, pred: Any, values: Any, max_trips: int | None, done: int = 0) -> Ending:
+    @functools.partial(jax.jit, inline=True)  # which keeps the trace that finds the checks
+    def run_trip(trip: Any, old: Any) -> Any:
+        with faults.in_compiled_loop():
+            pred, new, checks = step(trip, old)
         kept = _like(new, old, "a loop must keep the shapes and dtypes of its values")
-        return jnp.asarray(_as_flag(pred)), trip + 1, kept
+        going_on, fails = jnp.asarray(_as_flag(pred)), faults.any_fails(checks)
+        return going_on if fails is None else going_on & ~fails, kept, faults.reached(checks)
+
+    def advance(state: Any) -> Any:
+        _, trip, old, _ = state
+        going_on, new, checks = run_trip(trip, old)
+        return going_on, trip + 1, new, jax.tree.leaves(checks)
 
     def advance_or_wait(state: Any, _: None) -> tuple[Any, None]:
         return lax.cond(state[0], advance, lambda same: same, state), None
 
-    state = jnp.asarray(_as_flag(pred)), jnp.uint32(done), as_arrays(values)
+    # A weakly typed value would have the body traced again.
+    trip, values = jnp.uint32(done), jax.tree.map(lambda x: x.astype(x.dtype), as_arrays(values))
+    carried, structure = jax.tree.flatten(_blank(run_trip.eval_shape(trip, values)[2]))
+    state = jnp.asarray(_as_flag(pred)), trip, values, carried
     if max_trips is None:
         state = lax.while_loop(lambda state: state[0], advance, state)
     else:
         state, _ = lax.scan(advance_or_wait, state, length=max_trips - done)
-    return state[0], state[2]
+    is_unfinished, _, values, carried = state
+    checks = jax.tree.unflatten(structure, carried)
+    for stopped in (faults.any_fails(checks), None if max_trips is None else is_unfinished):
+        if stopped is not None:
+            values = jax.tree.map(functools.partial(poison, valid=~stopped), values)
+    return Ending(values, is_unfinished, checks)
 
 
-def loop(step: Step, pred: Any, values: Any, max_trips: int | None) -> tuple[Any, Any]:
-    """The values after the last trip, and whether ``max_trips`` cut the loop short."""
+def loop(step: Step, pred: Any, values: Any, max_trips: int | None) -> Ending:
     if not is_staging() and concrete(pred) is not None:
-        unfinished, values = _unrolled(step, pred, values, max_trips)
-    else:
-        try:
-            unfinished, values = _compiled(step, pred, values, max_trips)
-        except UnknownValueError:
-            if concrete(pred) is None:
-                raise
-            unfinished, values = _unrolled(step, pred, values, max_trips)
-    if max_trips is not None and concrete(unfinished) is None:
-        values = jax.tree.map(lambda x: poison(x, ~unfinished), values)
-    return values, unfinished
+        return _unrolled(step, pred, values, max_trips)
+    try:
+        return _compiled(step, pred, values, max_trips)
+    except UnknownValueError:
+        if concrete(pred) is None:
+            raise
+        return _unrolled(step, pred, values, max_trips)
 
 
 def unfinished_message(max_trips: int | None) -> str:
     return f"the loop's condition still holds after max_trips={max_trips}"
 
 
-def _call(run: Run, body: Body, captured: Any, arguments: Any, key: Any, outside: Any) -> Any:
-    """Checks cannot leave a compiled branch or loop. There a bad index gives NaN, as under jit."""
-    results, checks = graph.call(body, captured, arguments, key)
-    if get_opaque_trace_state() == outside:
-        run.checks += checks
-    return results
+def _call(body: Body, captured: Any, arguments: Any, key: Any, outside: Any) -> Any:
+    """Run a body. If it is refused while it is compiled, the run must show whether it is needed."""
+    try:
+        return graph.call(body, captured, arguments, key)
+    except JaxopsError as error:
+        if isinstance(error, UnknownValueError) or get_opaque_trace_state() == outside:
+            raise
+        unknown = UnknownValueError(*error.args)
+        unknown.op, unknown.origin = error.op, error.origin
+        raise unknown from error
 
 
 @flow("cond")
@@ -121,11 +166,13 @@ def COND(  # noqa: N802
     run: Run, pred: Any, if_true: Body, if_false: Body, captured: Mapping[str, Any]
 ) -> Any:
     here = get_opaque_trace_state()
-    return branch(
+    results, checks = branch(
         pred,
-        lambda: _call(run, if_true, captured, (), run.program_key, here),
-        lambda: _call(run, if_false, captured, (), run.program_key, here),
+        lambda: _call(if_true, captured, (), run.program_key, here),
+        lambda: _call(if_false, captured, (), run.program_key, here),
     )
+    run.checks += checks
+    return results
 
 
 def _count_trips(body: Body, captured: Mapping[str, Any], pred: Any, values: Any) -> int | None:
@@ -161,15 +208,16 @@ def WHILE(  # noqa: N802
     """The body takes the values, and gives the next condition and then the next values."""
     here, key = get_opaque_trace_state(), run.key()
 
-    def step(trip: Any, values: Any) -> tuple[Any, Any]:
+    def step(trip: Any, values: Any) -> tuple[Any, Any, list[Check]]:
         own_key = None if key is None else jax.random.fold_in(key, trip)
-        pred, *results = _call(run, body, captured, values, own_key, here)
-        return pred, results
+        (pred, *results), checks = _call(body, captured, values, own_key, here)
+        return pred, results, checks
 
     trips = _count_trips(body, captured, pred, values) if max_trips is None else None
     if trips == 0:
         return values
-    results, unfinished = loop(step, pred, list(values), max_trips if trips is None else trips)
+    ending = loop(step, pred, list(values), max_trips if trips is None else trips)
+    run.checks += ending.checks
     if max_trips is not None:
-        run.expect_no({unfinished_message(max_trips): unfinished})
-    return results
+        run.expect_no({unfinished_message(max_trips): ending.is_unfinished})
+    return ending.values

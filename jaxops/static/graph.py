@@ -16,7 +16,8 @@ from jaxops.core import autocast
 from jaxops.core.staging import is_outermost, is_staging, outermost_jit, recording
 from jaxops.errors import JaxopsError, UnknownValueError
 from jaxops.static import differentiation
-from jaxops.static.evaluation import Check, Run, as_arrays, draws, evaluate
+from jaxops.static.evaluation import Run, as_arrays, draws, evaluate
+from jaxops.static.faults import Check
 from jaxops.static.operation import Body, Operation, prune, results_of
 
 

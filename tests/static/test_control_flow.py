@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import jaxops as jo
+import jaxops.nn.functional as F
 from jaxops import static
 from jaxops.static.nn import cond, while_loop
 from tests.samples import f32
@@ -94,6 +95,50 @@ def test_each_trip_draws_afresh(program):
         lambda i, a, b: i < 2, lambda i, a, b: (i + 1, b, jo.rand([])), [0, 0.0, 0.0]
     )
     assert len({float(x) for _ in range(2) for x in run(program, {}, a, b)}) == 4
+
+
+def test_a_bad_index_raises_only_in_the_branch_that_runs(program):
+    x, index, side = static.data("x", [None]), static.data("i", [], "int64"), static.data("s", [])
+    out = cond(side > 0, lambda: x[index], lambda: cond(side < 0, lambda: x[3], x.sum))
+    (dx,) = static.gradients(out, x)
+    long, short = {"x": [1.0, 2.0, 3.0, 4.0], "i": 9}, {"x": [1.0, 2.0], "i": 9}
+    assert run(program, long | {"s": -1.0}, out) == [4]
+    for fetch in (out, dx):
+        with pytest.raises(IndexError, match=r"getitem: .* received 9 .*test_control_flow"):
+            run(program, long | {"s": 1.0}, fetch)
+    assert run(program, short | {"s": 0.0}, out) == [3]
+    with pytest.raises(IndexError, match="received 3"):
+        run(program, short | {"s": -1.0}, out)
+
+
+@pytest.mark.parametrize("max_trips", [None, 5])
+def test_a_bad_label_or_divisor_raises_only_on_the_trips_that_run(program, max_trips):
+    logits, labels = static.data("logits", [1, 2]), static.data("labels", [3, 1], "int64")
+    count, divisors = static.data("count", [], "int64"), static.data("divisors", [3], "int64")
+
+    def trip(i, total):
+        loss = cond(6 // divisors[i] > 0, lambda: F.cross_entropy(logits, labels[i]), lambda: 0.0)
+        return i + 1, total + loss
+
+    _, total = while_loop(lambda i, _: i < count, trip, [0, 0.0], max_trips=max_trips)
+    fetches = [total, *(static.gradients(total, logits) if max_trips else [])]
+    feed = {"logits": [[0.0, 0.0]], "labels": [[0], [-1], [1]]}
+    for trips, given, terms in [(0, [0, 0, 0], 0), (1, [1, 1, 0], 1), (3, [1, -1, 1], 2)]:
+        got = run(program, feed | {"count": trips, "divisors": given}, *fetches)
+        assert got[0] == pytest.approx(terms * np.log(2))
+    with pytest.raises(IndexError, match=r"cross_entropy: label .* received -1"):
+        run(program, feed | {"count": 3, "divisors": [-1, 1, 1]}, *fetches)
+    with pytest.raises(ZeroDivisionError, match="floor_divide"):
+        run(program, feed | {"count": 3, "divisors": [-1, 0, 1]}, *fetches)
+
+
+def test_a_loop_that_reads_past_the_end_stops(program):
+    flags = static.data("flags", [2], "bool")
+    (first,) = while_loop(lambda i: ~flags[i], lambda i: i + 1, [0])
+    assert run(program, {"flags": [False, True]}, first) == [1]
+    with pytest.raises(IndexError, match="received 2"):
+        run(program, {"flags": [False, False]}, first)
+    assert jax.jit(program.to_function([flags], first))({}, np.zeros(2, bool)) == -(2**31)
 
 
 def test_arrays_and_tensors_run_at_once_and_under_transforms():
