@@ -4,53 +4,64 @@ Otherwise XLA transposes them on every call, which is half of ResNet-18's time f
 """
 
 import math
-from collections.abc import Mapping
+import operator
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxops.core.staging import is_outermost
 from jaxops.static.graph import ByTap, Graph
-from jaxops.static.operation import Use
+from jaxops.static.operation import Operation, Use
 
 _LEAST_SIZE = 2**15
 
 
+def dense_weights(steps: Sequence[Operation]) -> set[str]:
+    """The names of the weights of convolutions with one group."""
+    weights = [
+        step.arguments["weight"]
+        for step in steps
+        if step.op.path.endswith((".conv1d", ".conv2d", ".conv3d"))
+        and np.array_equal(step.arguments.get("groups", 1), 1)
+    ]
+    return {w.name for w in weights if isinstance(w, Use)}
+
+
+def has_taps(w: Any) -> bool:
+    """Whether the weight is for more than one pixel. If not, it serves best as it is."""
+    return isinstance(w, Array) and math.prod(w.shape[2:]) > 1
+
+
+def is_on_one_cpu(x: Any) -> bool:
+    if not isinstance(x, Array):
+        return jax.default_backend() == "cpu"
+    return [device.platform for device in x.devices()] == ["cpu"]
+
+
 @jax.jit
 def _by_tap(weights: dict[str, Array]) -> dict[str, ByTap]:
-    return {name: ByTap(jnp.moveaxis(w, (1, 0), (-2, -1))) for name, w in weights.items()}
+    return {name: ByTap.of(w) for name, w in weights.items()}
 
 
 def _gains(w: Any) -> bool:
-    if not isinstance(w, Array) or w.size < _LEAST_SIZE or math.prod(w.shape[2:]) == 1:
-        return False
-    return [device.platform for device in w.devices()] == ["cpu"]
+    return has_taps(w) and w.size >= _LEAST_SIZE and is_on_one_cpu(w)
 
 
 class Filters:
     """Holds one transposed copy of the weights, for as long as calls pass the very same arrays."""
 
     def __init__(self, graph: Graph) -> None:
-        weights = [
-            step.arguments["weight"]
-            for step in graph.steps
-            if step.op.path.endswith((".conv1d", ".conv2d", ".conv3d"))
-            and np.array_equal(step.arguments.get("groups", 1), 1)
-        ]
-        names = {w.name for w in weights if isinstance(w, Use)}
-        self._names = sorted(names.intersection(graph.inputs).difference(graph.results))
-        self._last: tuple[dict[str, Array], dict[str, ByTap]] = ({}, {})
+        names = dense_weights(graph.steps).intersection(graph.inputs)
+        self._names = sorted(names.difference(graph.results))
+        self._last: tuple[list[Any], dict[str, ByTap]] = ([], {})
 
     def stand_ins(self, values: Mapping[str, Any]) -> Mapping[str, ByTap]:
         """What to run the graph on in place of some of these values."""
-        if not self._names or not is_outermost():
-            return {}
-        weights = {name: values[name] for name in self._names if _gains(values[name])}
+        weights = [values[name] for name in self._names]
         known, made = self._last
-        if weights.keys() != known.keys() or any(known[n] is not w for n, w in weights.items()):
-            made = _by_tap(weights)
+        if len(known) != len(weights) or any(map(operator.is_not, known, weights)):
+            made = _by_tap({name: values[name] for name in self._names if _gains(values[name])})
             self._last = weights, made
         return made

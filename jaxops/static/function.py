@@ -1,5 +1,6 @@
 """A Program as a pure function."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,12 +10,15 @@ from jaxops import dtypes
 from jaxops.core import generator
 from jaxops.core.convert import host_array
 from jaxops.core.handles import Box
+from jaxops.core.staging import is_outermost
 from jaxops.errors import ArgumentTypeError, JaxopsError
 from jaxops.static.block import Block
 from jaxops.static.evaluation import as_arrays
 from jaxops.static.feeding import require_declared_shape
-from jaxops.static.filters import Filters
+from jaxops.static.filters import Filters, is_on_one_cpu
+from jaxops.static.graph import Graph
 from jaxops.static.replay import Replay
+from jaxops.static.trunk import with_trunk
 from jaxops.static.variable import Variable
 from jaxops.tensor import Tensor
 
@@ -58,6 +62,10 @@ class Function:
         if missing := [v.name for v in self.persistables if not v.persistable]:
             raise JaxopsError(f"the outputs depend on {missing}, which are not among the inputs")
 
+    @functools.cached_property
+    def _cpu_graph(self) -> Graph:
+        return with_trunk(self._replay.graph)
+
     def __call__(self, params: Mapping[str, Any], *inputs: Any, key: Any = None) -> Any:
         try:
             given = self._input_structure.flatten_up_to(inputs)
@@ -73,7 +81,9 @@ class Function:
             if variable.name not in params:
                 raise JaxopsError(f"params must hold {variable.name!r}")
             values[variable.name] = _as_array(params[variable.name], variable, "parameter")
-        values.update(self._filters.stand_ins(values))
+        if is_outermost() and all(is_on_one_cpu(values[v.name]) for v in self._feeds):
+            graph = self._cpu_graph
+            values.update(self._filters.stand_ins(values))
         if graph.draws and key is None:
             key = generator.next_key()
         results, checks = graph.run(values, key if graph.draws else None)

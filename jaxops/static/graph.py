@@ -33,9 +33,16 @@ class ByTap(NamedTuple):
 
     array: jax.Array
 
+    @classmethod
+    def of(cls, weight: jax.Array) -> "ByTap":
+        return cls(jnp.moveaxis(weight, (1, 0), (-2, -1)))
+
+    def weight(self) -> jax.Array:
+        return jnp.moveaxis(self.array, (-2, -1), (1, 0))
+
 
 def _restored(x: Any) -> Any:
-    return jnp.moveaxis(x.array, (-2, -1), (1, 0)) if isinstance(x, ByTap) else x
+    return x.weight() if isinstance(x, ByTap) else x
 
 
 class _CutError(Exception):
@@ -138,8 +145,6 @@ def call(
     body: Body, captured: Mapping[str, Any], arguments: Sequence[Any], key: Any
 ) -> tuple[list[Any], list[Check]]:
     """Run a body. Under a trace it is not compiled apart, so that known values stay known."""
-    graph, inputs = (
-        graph_of(body),
-        {**captured, **dict(zip(body.parameters, arguments, strict=True))},
-    )
+    graph = graph_of(body)
+    inputs = {**captured, **dict(zip(body.parameters, arguments, strict=True))}
     return graph.trace(inputs, key) if is_staging() else graph.run(inputs, key)
