@@ -19,6 +19,7 @@ from jaxops.core.handles import Handle
 from jaxops.core.keywords import accepting
 from jaxops.dtypes import DTypeLike
 from jaxops.errors import ArgumentTypeError
+from jaxops.operators import unboxed
 from jaxops.places import Place, as_place
 from jaxops.tensor import Tensor, to_tensor
 
@@ -168,7 +169,7 @@ def to_dlpack(x: Any) -> Any:
     >>> jaxops.from_dlpack(jaxops.to_dlpack(jnp.array([1, 2]))).tolist()
     [1, 2]
     """
-    array = x.array if isinstance(x, Tensor) else x
+    array = unboxed(x)
     if not isinstance(array, jax.Array) or isinstance(array, jax.core.Tracer):
         raise ArgumentTypeError(f"x must be a Tensor or jax.Array with a value, received {x!r:.80}")
     return array.copy().__dlpack__()

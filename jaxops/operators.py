@@ -20,6 +20,16 @@ from jaxops.ops.nonzero import nonzero
 _Method = Callable[..., Any]
 
 
+def unboxed(value: Any) -> Any:
+    """A Tensor's array, or anything else as it is."""
+    return value.array if isinstance(value, Box) else value
+
+
+def is_box(value: Any) -> bool:
+    """As ``is_leaf``, keeps the Tensors in a pytree whole."""
+    return isinstance(value, Box)
+
+
 def _reflected(fn: _Method) -> _Method:
     return lambda self, other: fn(other, self)
 
@@ -36,7 +46,7 @@ def _as_index_item(item: Any) -> Any:
         return np.asarray(item)
     if isinstance(item, list | range):
         return np.asarray(item, None if len(item) else dtypes.int32)
-    return item.array if isinstance(item, Box) else item
+    return unboxed(item)
 
 
 def _mask_positions(mask: Any, shape: list[int]) -> list[Any]:

@@ -19,7 +19,7 @@ from jaxops.core.handles import Box, Size, Symbol
 from jaxops.core.promotion import result_dtype
 from jaxops.dtypes import DType, DTypeLike, is_mask
 from jaxops.errors import ArgumentTypeError, JaxopsError, TracingError, blaming
-from jaxops.operators import Operators, split_index
+from jaxops.operators import Operators, split_index, unboxed
 from jaxops.ops import indexing, logic, manipulation
 from jaxops.ops.nonzero import nonzero
 from jaxops.places import Place, as_place
@@ -173,7 +173,7 @@ class Tensor(Operators, Box):
         if old.shape[stop - len(covered) : stop] != [*covered]:
             return None  # the mask does not fit
         if split and (count := shape[split - 1]) != 1:  # a value for each chosen element
-            mask = mask.array if isinstance(mask, Tensor) else mask
+            mask = unboxed(mask)
             if staging.concrete(mask) is not None:
                 return None
             positions, found = nonzero(mask, as_tuple=True, size=count)
@@ -198,13 +198,25 @@ class Tensor(Operators, Box):
         layout = self.shared_storage()[1]
         return self if layout.strides == Layout.dense(layout.shape).strides else self.clone()
 
-    def to(self, *targets: Any, device: Place | str | None = None, dtype: Any = None) -> "Tensor":
-        """The Tensor on another place, in another dtype, or both. Itself if neither differs."""
+    def to(
+        self,
+        *targets: Any,
+        device: Place | str | None = None,
+        dtype: Any = None,
+        blocking: bool | None = None,
+    ) -> "Tensor":
+        """The Tensor on another place, in another dtype, or both. Itself if neither differs.
+
+        A Tensor among the targets gives both. JAX orders the copy, so ``blocking`` changes nothing.
+        """
         for target in targets:
-            if isinstance(target, Place) or str(target).startswith(("cpu", "gpu", "cuda", "tpu")):
+            if isinstance(target, Tensor):
+                is_traced = any(isinstance(x.array, jax.core.Tracer) for x in (self, target))
+                device, dtype = device if is_traced else target.place, target.dtype
+            elif isinstance(target, Place) or str(target).startswith(("cpu", "gpu", "cuda", "tpu")):
                 device = target
-            else:
-                dtype = target.dtype if isinstance(target, Tensor) else target
+            elif not isinstance(target, bool):  # which is blocking, by position
+                dtype = target
         result = self if dtype is None or dtypes.parse(dtype) == self.dtype else self.astype(dtype)
         if device is None or as_place(device) == self.place:
             return result
@@ -277,7 +289,7 @@ def _as_basic(item: Any) -> Any:
         return item
     if is_mask(item) or isinstance(item, list | range | Symbol):
         return NotImplemented
-    value = staging.concrete(item.array if isinstance(item, Tensor) else item)
+    value = staging.concrete(unboxed(item))
     return NotImplemented if value is None or value.ndim else int(value)
 
 
@@ -292,8 +304,7 @@ def _refuse_leak(old: Array, made_in: Any, new: Array) -> None:
 
 
 def _to_array(data: Any, dtype: DType | None) -> Array:
-    if isinstance(data, Tensor):
-        data = data.array
+    data = unboxed(data)
     leaves = jax.tree.leaves(data)
     if any(isinstance(leaf, Symbol) for leaf in leaves):
         raise ArgumentTypeError("data must have a value, received a Variable")

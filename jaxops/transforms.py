@@ -9,13 +9,10 @@ from typing import Any
 import jax
 
 from jaxops.errors import JaxopsError
+from jaxops.operators import is_box, unboxed
 from jaxops.tensor import Tensor, watching_reads
 
 Function = Callable[..., Any]
-
-
-def _is_tensor(value: Any) -> bool:
-    return isinstance(value, Tensor)
 
 
 def _with_plain_loss(fn: Function, has_aux: bool) -> Function:
@@ -23,8 +20,7 @@ def _with_plain_loss(fn: Function, has_aux: bool) -> Function:
     def plain(*args: Any, **kwargs: Any) -> Any:
         result = fn(*args, **kwargs)
         loss, *aux = result if has_aux else (result,)
-        loss = loss.array if isinstance(loss, Tensor) else loss
-        return (loss, *aux) if has_aux else loss
+        return (unboxed(loss), *aux) if has_aux else unboxed(loss)
 
     return plain
 
@@ -42,7 +38,7 @@ def value_and_grad(
 
 
 def _tensors(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in jax.tree.leaves(tree, is_leaf=_is_tensor) if _is_tensor(leaf)]
+    return [leaf for leaf in jax.tree.leaves(tree, is_leaf=is_box) if is_box(leaf)]
 
 
 def jit_with_write_back(fn: Function) -> Function:

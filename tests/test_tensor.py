@@ -302,6 +302,7 @@ def test_shorthands():
         bf16,
         bool,
     ]
+    assert x.to("cpu", f32, True) is x.to(x, blocking=False) is x
     assert x.cpu() is x.to(jo.CPUPlace(), f32) is x.contiguous() is x and x.element_size() == 4
     assert_array_equal(x.mT.repeat(1, 2, 1).numpy(), np.tile(values.mT, (1, 2, 1)))
     x.mT.contiguous().zero_()

@@ -43,6 +43,15 @@ def test_float16_gradients_neither_underflow_nor_overflow_unnoticed_on_unscaling
     assert tiny == -(2**-8)
     scaler = amp.GradScaler(init_loss_scaling=0.5)
     assert scaler.step(optimizer.sgd, zero, zero + 60_000, {}, learning_rate=1.0)[0] == 0
+    skipped, _, after = scaler.step(optimizer.sgd, zero, zero + 1, {}, skip_update=True)
+    assert skipped == 0 and after.num_good_steps == 1
+
+
+def test_decorate_leaves_out_a_module_that_is_given_itself():
+    model = [{"w": jnp.ones(1)}, {"w": jnp.ones(1)}]
+    for excluded, first in [(None, "float16"), (model[0], "float32"), ([model[0]], "float32")]:
+        cast = amp.decorate(model, level="O2", excluded_layers=excluded)
+        assert [layer["w"].dtype.name for layer in cast] == [first, "float16"]
 
 
 def test_one_devices_overflow_reaches_all():

@@ -11,7 +11,7 @@ def auto_cast(enable: builtins.bool = True, custom_white_list: Any = None, custo
 def check_finite_and_unscale(xs: Any, scale: Any, name: Any = None, *, axis_name: builtins.str | Sequence[builtins.str] | None = None, master_grad: builtins.bool = False, out: Any = None) -> Any:
     'Divide each array in a pytree by ``scale``, and report whether any result is not finite.'
 
-def decorate(models: Any, *, level: builtins.str = 'O1', dtype: Any = 'float16', excluded_layers: Any = ()) -> Any:
+def decorate(models: Any, *, level: builtins.str = 'O1', dtype: Any = 'float16', excluded_layers: Any = None) -> Any:
     'At ``"O2"``, the pytree with its float32 arrays cast to ``dtype``. Otherwise, as it is.'
 
 def revert_if(found_inf: Any, old: Any, new: Any, name: Any = None, *, out: Any = None) -> Any:

@@ -2,7 +2,7 @@
 
 import contextlib
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from jaxops.core.definition import Op
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.errors import ArgumentTypeError, JaxopsError, blaming
 from jaxops.ops.optimizers.trees import leaf_name
+from jaxops.static.op_types import as_slot
 from jaxops.static.op_types.forward import FORWARD_TYPES
 
 # Paddle's op types that no Program holds by that name, or that several of its functions run.
@@ -137,12 +138,12 @@ def decorate(
     *,
     level: str = "O1",
     dtype: DTypeLike = "float16",
-    excluded_layers: Iterable[type | str] = (),
+    excluded_layers: Any = None,
 ) -> Any:
     """At ``"O2"``, the pytree with its float32 arrays cast to ``dtype``. Otherwise, as it is.
 
     Modules whose class name has ``Norm`` in it stay in float32, as do the ``excluded_layers``:
-    classes, or keys and attribute names. Give the optimizer ``multi_precision=True``.
+    classes, modules, or keys and attribute names. Give the optimizer ``multi_precision=True``.
 
     >>> params = {"w": jnp.ones(2), "gain": jnp.ones(2)}
     >>> params = jaxops.amp.decorate(params, level="O2", excluded_layers=["gain"])
@@ -152,14 +153,16 @@ def decorate(
     with blaming("decorate"):
         require_choice(level, "level", "O1", "O2")
         low = _half(dtype)
-    excluded = [excluded_layers] if isinstance(excluded_layers, type | str) else [*excluded_layers]
+    excluded = [*excluded_layers] if isinstance(excluded_layers, Set) else as_slot(excluded_layers)
     classes = tuple(layer for layer in excluded if isinstance(layer, type))
+    names = {layer for layer in excluded if isinstance(layer, str)}
 
     def is_kept(node: Any) -> bool:
-        return isinstance(node, classes) or "Norm" in type(node).__name__
+        is_listed = isinstance(node, classes) or any(node is layer for layer in excluded)
+        return is_listed or "Norm" in type(node).__name__
 
     def cast(path: Any, x: Any) -> Any:
-        is_named = any(leaf_name([key]) in excluded for key in path)
+        is_named = any(leaf_name([key]) in names for key in path)
         is_single = not is_kept(x) and getattr(x, "dtype", None) == dtypes.float32
         return x.astype(low) if is_single and not is_named else x
 

@@ -14,7 +14,7 @@ from jaxops.core.checks import as_int, require, require_choice
 from jaxops.core.definition import Arguments
 from jaxops.core.meshes import AxisName
 from jaxops.errors import blaming, needing
-from jaxops.ops import amp
+from jaxops.ops import amp, logic
 
 _STATE = ("loss_scaling", "num_good_steps", "num_bad_steps")
 
@@ -99,7 +99,9 @@ class GradScaler:
         rule = "be an op of jaxops.optimizer (for Optax, use amp.with_loss_scaling)"
         require(callable(optimizer), "GradScaler.step: optimizer", rule, type(optimizer).__name__)
         grads, found_inf = self.unscale(grads, axis_name, master_grad=True)
-        params, state = optimizer(params, grads, state, skip_update=found_inf, **options)
+        skip = options.pop("skip_update", None)
+        skip = found_inf if skip is None else logic.logical_or(found_inf, skip)
+        params, state = optimizer(params, grads, state, skip_update=skip, **options)
         return params, state, self.update(found_inf)
 
     def tree_flatten_with_keys(self) -> tuple[Any, Any]:

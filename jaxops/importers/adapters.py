@@ -176,20 +176,19 @@ def multiclass_nms(
         lengths = known(counts, "counts")
     whole_pixels = np.array([0, 0, 1, 1], corners.dtype) * (not normalized)
 
+    def first(items: Any, count: int) -> Any:
+        return items if count < 0 else items[:count]
+
     def survivors(start: int, length: int) -> Any:
         found = [np.zeros((0, 2), int)]
         for label in sorted(set(range(classes)) - {background_label}):
             rows = start + np.argsort(-values[start : start + length, label], kind="stable")
-            rows = rows[values[rows, label] > score_threshold][
-                : None if nms_top_k < 0 else nms_top_k
-            ]
+            rows = first(rows[values[rows, label] > score_threshold], nms_top_k)
             if len(rows):
                 rows = rows[np.asarray(nms(corners[rows, label] + whole_pixels, nms_threshold))]
                 found.append(np.column_stack([rows, np.full(len(rows), label)]))
         pairs = np.concatenate(found)
-        best = np.argsort(-values[*pairs.T], kind="stable")[
-            : None if keep_top_k < 0 else keep_top_k
-        ]
+        best = first(np.argsort(-values[*pairs.T], kind="stable"), keep_top_k)
         return pairs[np.sort(best)]
 
     images = list(map(survivors, np.cumsum(lengths) - lengths, lengths))

@@ -10,7 +10,7 @@ from jaxops import dtypes
 from jaxops.core.checks import require
 from jaxops.core.definition import Op
 from jaxops.errors import JaxopsError
-from jaxops.importers.graph import Block, Graph, Node, Value
+from jaxops.importers.graph import MISREADINGS, Block, Graph, Node, Value, flattened
 from jaxops.importers.pruning import prune
 from jaxops.importers.rules.table import RULES, Call, Input, Packed, call, known, number
 from jaxops.importers.writes import make_pure
@@ -19,8 +19,6 @@ from jaxops.static.model import Model
 from jaxops.static.program import Program
 from jaxops.static.variable import Variable
 
-_MISREADINGS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
-"""What a rule raises when a damaged file gives it a string for a list, or nothing for a tensor."""
 _WITHOUT_RULE = {"if", "while", "assert", "builtin.shadow_output"}
 """Control flow, and ops that have no result and so are pruned."""
 _STATISTICS = {"batch_norm": (1, 2), "sync_batch_norm": (1, 2), "spectral_norm": (1, 2)}
@@ -69,10 +67,6 @@ def _rule_name(node: Node) -> str | None:
     return next((name for name in (node.type, node.type.removesuffix("_")) if name in RULES), None)
 
 
-def _flat(slots: Sequence[Any]) -> list[Any]:
-    return [item for slot in slots for item in (slot if isinstance(slot, list) else [slot])]
-
-
 def _as_attribute(x: Input, annotation: Any) -> Any:
     """Paddle passes some counts, such as ``eye``'s, as float32 constants."""
     if isinstance(x, np.ndarray) and annotation in (int, int | None) and x.size == 1:
@@ -119,7 +113,7 @@ class _Builder:
 
     def translate(self, node: Node) -> None:
         name = _rule_name(node) or node.type
-        first = next((value for value in _flat(node.outputs) if value is not None), None)
+        first = next((value for value in flattened(node.outputs) if value is not None), None)
         self.origin = f"{self.source_name}, {node.type}" + (f" {first.name}" if first else "")
         # A recurrent op's last input is the state of its dropout, which Paddle does not save.
         slots = node.inputs[:4] if name == "rnn" else node.inputs
@@ -129,7 +123,7 @@ class _Builder:
                 self.store(x, node.outputs[position:], first)
         except JaxopsError as error:
             raise JaxopsError(f"in op {node.type}, {error}") from None
-        except _MISREADINGS as error:
+        except MISREADINGS as error:
             raise JaxopsError(
                 f"op {node.type} has damaged inputs or attributes: {error}"
             ) from error
@@ -141,7 +135,7 @@ class _Builder:
             if slots and slots[0] is not None:
                 self.held[slots[0]] = x
             return
-        values = _flat([None if i is None or i >= len(slots) else slots[i] for i in x.outputs])
+        values = flattened([None if i is None or i >= len(slots) else slots[i] for i in x.outputs])
         self.emit(x, self.define(values), first)
 
     def emit(self, made: Call, outputs: Sequence[Variable | None], like: Any) -> None:

@@ -3,13 +3,16 @@
 Each Value is defined once. A block may read the Values of the blocks around it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-MAX_NESTING = 32
-"""How deeply control flow may nest."""
+from jaxops.errors import JaxopsError
+
+MISREADINGS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
+"""What a translation raises when a damaged file gives it a string for a list, or nothing at all."""
 
 
 @dataclass(eq=False)
@@ -70,3 +73,15 @@ class Graph:
 
     block: Block
     parameters: list[Parameter]
+
+
+def flattened(slots: Sequence[Any]) -> list[Any]:
+    """A node's inputs or outputs, with each list spread out."""
+    return [item for slot in slots for item in (slot if isinstance(slot, list) else [slot])]
+
+
+def refuse_overwriting(parameter: str) -> NoReturn:
+    raise JaxopsError(
+        f"it overwrites its parameter {parameter!r}, and a loaded model keeps no state between "
+        "calls: make that an input and an output"
+    )

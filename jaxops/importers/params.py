@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.errors import JaxopsError
-from jaxops.static.op_types import _DTYPE_CODES
+from jaxops.static.op_types import DTYPE_CODES
 
 MAX_RANK = 32
 _MAX_OFFSET_TABLES = 16
@@ -152,6 +152,6 @@ def _described(description: bytes) -> tuple[DType, list[int]]:
     tags, values = numbers[::2], numbers[1::2]
     if shift or tags != [8] + [16] * (len(values) - 1) or not 0 < len(values) <= MAX_RANK + 1:
         raise JaxopsError("the file is damaged: the record's dtype and shape are unreadable")
-    if values[0] not in _DTYPE_CODES:
+    if values[0] not in DTYPE_CODES:
         raise JaxopsError(f"the record has dtype code {values[0]}, which is not supported")
-    return _DTYPE_CODES[values[0]], values[1:]
+    return DTYPE_CODES[values[0]], values[1:]

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from jaxops.errors import JaxopsError
-from jaxops.importers.graph import MAX_NESTING, Block, Graph, Node, Parameter, Value
+from jaxops.importers.graph import Block, Graph, Node, Parameter, Value
 from jaxops.importers.params import MAX_RANK, read_params
+from jaxops.static.block import MOST_NESTED
 
 NEWEST_VERSION = 4
 """The version that Paddle 3.3 writes. Earlier ones differ only in widths and added attributes."""
@@ -53,7 +54,7 @@ def _document(path: Path) -> Any:
     except OSError as error:
         raise JaxopsError(error.strerror or str(error)) from None
     except RecursionError:
-        raise JaxopsError(f"it nests too deeply: the limit is {MAX_NESTING} blocks") from None
+        raise JaxopsError(f"it nests too deeply: the limit is {MOST_NESTED} blocks") from None
     except ValueError as error:
         raise JaxopsError(f"it is truncated, or is not JSON ({error})") from None
 
@@ -155,8 +156,8 @@ class _Reader:
         return Block(self.feeds, nodes, [value for _, value in in_order])
 
     def block(self, region: Any, scope: _Scope) -> Block:
-        if len(scope.maps) > MAX_NESTING + 1:
-            raise JaxopsError(f"its control flow nests deeper than the limit of {MAX_NESTING}")
+        if len(scope.maps) > MOST_NESTED + 1:
+            raise JaxopsError(f"its control flow nests deeper than the limit of {MOST_NESTED}")
         record = _only(region, "blocks")
         arguments = [self.define(item, "#", scope) for item in _field(record, "args", list)]
         block = Block(_tensors(arguments, "a block's arguments"), [], [])

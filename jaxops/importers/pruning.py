@@ -6,7 +6,7 @@ as a placeholder of another shape and dtype, which JAX's control flow could not 
 
 from typing import Any
 
-from jaxops.importers.graph import Block, Value
+from jaxops.importers.graph import Block, Value, flattened
 
 
 def prune(block: Block) -> set[Value]:
@@ -23,8 +23,7 @@ def prune(block: Block) -> set[Value]:
 
 
 def _values(slots: list[Any]) -> list[Value]:
-    items = [item for slot in slots for item in (slot if isinstance(slot, list) else [slot])]
-    return [item for item in items if isinstance(item, Value)]
+    return [item for item in flattened(slots) if isinstance(item, Value)]
 
 
 def _note_needs(block: Block, needs: dict[Value, list[Value]]) -> None:

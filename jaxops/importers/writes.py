@@ -9,7 +9,7 @@ from collections import ChainMap
 from typing import Any, TypeAlias
 
 from jaxops.errors import JaxopsError
-from jaxops.importers.graph import Block, Graph, Node, Value
+from jaxops.importers.graph import Block, Graph, Node, Value, flattened, refuse_overwriting
 
 _Latest: TypeAlias = ChainMap[Value, Value]
 
@@ -27,10 +27,7 @@ def make_pure(graph: Graph) -> None:
     overwritten = writes.find(graph.block)
     for parameter in graph.parameters:
         if parameter.value in overwritten:
-            raise JaxopsError(
-                f"it overwrites its parameter {parameter.value.name!r}, and a loaded model keeps "
-                "no state between calls: make that an input and an output"
-            )
+            refuse_overwriting(parameter.value.name)
     writes.rewrite(graph.block, ChainMap(), [], [])
 
 
@@ -79,11 +76,8 @@ class _Writes:
         return latest.get(self.roots.get(slot, slot), slot) if isinstance(slot, Value) else slot
 
     def define(self, slots: list[Any], latest: _Latest) -> None:
-        for slot in slots:
-            if isinstance(slot, list):
-                self.define(slot, latest)
-            elif slot is not None:
-                latest[self.roots.get(slot, slot)] = slot
+        for value in filter(None, flattened(slots)):
+            latest[self.roots.get(value, value)] = value
 
     def twins(self, roots: list[Value]) -> list[Value]:
         """New names for these places."""

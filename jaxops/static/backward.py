@@ -68,10 +68,8 @@ def gradients(
             require_dtype(is_inexact(kind), repr(variable.name), "a floating-point", kind)
         excluded = {block.own(variable).name for variable in no_grad_set or ()}
         stopped = excluded | {name for name, v in block.vars.items() if v.stop_gradient}
-        seeds, reached = (
-            _seeds(block, outputs, target_gradients),
-            _reaching(block, outputs, stopped),
-        )
+        seeds = _seeds(block, outputs, target_gradients)
+        reached = _reaching(block, outputs, stopped)
         found: dict[Variable, Variable] = {}
         for source in dict.fromkeys(sources):
             if source.name in reached and source.name not in excluded:

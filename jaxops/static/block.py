@@ -118,10 +118,8 @@ class Block:
         if not isinstance(name, str) or not name or not name.isprintable():
             raise ArgumentTypeError(f"name must be non-empty, printable text, received {name!r}")
         require(name not in self.vars, "name", "be new to the Program", repr(name))
-        variable, spec = (
-            Variable(self, name, persistable),
-            as_spec(() if shape is None else shape, dtype),
-        )
+        variable = Variable(self, name, persistable)
+        spec = as_spec(() if shape is None else shape, dtype)
         if shape is not None:
             variable.declared = variable.spec = spec
         self.vars[name] = variable

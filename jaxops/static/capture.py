@@ -14,6 +14,7 @@ from jaxops.core import autocast
 from jaxops.core.handles import Box
 from jaxops.dtypes import DTypeLike
 from jaxops.errors import ArgumentTypeError, blaming
+from jaxops.operators import is_box
 from jaxops.static.block import as_spec
 from jaxops.static.guards import program_guard
 from jaxops.static.model import Model
@@ -49,10 +50,6 @@ class InputSpec:
         return f"InputSpec({list(self.shape)}, {self.dtype.name!r}, {self.name!r})"
 
 
-def _is_box(value: Any) -> bool:
-    return isinstance(value, Box)
-
-
 def capture(fn: Callable[..., Any], input_spec: Sequence[Any]) -> Model:
     """Record ``fn`` once. The Tensors that it reads from outside become the model's weights."""
     program, startup = Program(), Program()
@@ -70,10 +67,8 @@ def capture(fn: Callable[..., Any], input_spec: Sequence[Any]) -> Model:
     block.is_capturing = True
     # The first call may come under a transform or auto_cast, which must not be captured with it.
     with jax.core.eval_context(), autocast.applying(None), program_guard(program, startup):
-        inputs = jax.tree.map(declare, list(input_spec), is_leaf=_is_box)
-        outputs = jax.tree.map(
-            block.as_variable, fn(*jax.tree.map(passed, inputs)), is_leaf=_is_box
-        )
+        inputs = jax.tree.map(declare, list(input_spec), is_leaf=is_box)
+        outputs = jax.tree.map(block.as_variable, fn(*jax.tree.map(passed, inputs)), is_leaf=is_box)
     block.is_capturing = False
     met = [(weakref.ref(box), box.array, variable) for box, variable in block.tensors.items()]
     block.tensors.clear()
@@ -117,5 +112,11 @@ class StaticFunction:
 
     def __call__(self, *inputs: Any, key: Any = None, **named: Any) -> Any:
         if named:
-            inputs = inspect.signature(self.uncompiled).bind(*inputs, **named).args
+            bound = inspect.signature(self.uncompiled).bind(*inputs, **named)
+            if bound.kwargs:
+                raise ArgumentTypeError(
+                    f"to_static: {sorted(bound.kwargs)} cannot be passed, since the function was "
+                    "captured with input_spec alone: fix them first with functools.partial"
+                )
+            inputs = bound.args
         return self.model(*inputs, key=key)

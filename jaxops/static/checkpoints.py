@@ -9,6 +9,7 @@ import numpy as np
 from jaxops.core import generator
 from jaxops.core.convert import host_array
 from jaxops.errors import JaxopsError, blaming
+from jaxops.operators import is_box
 from jaxops.static import archive
 from jaxops.static.archive import PathLike
 from jaxops.static.encoding import Decoder, Encoder
@@ -93,7 +94,7 @@ def save_tree(obj: Any, path: PathLike) -> None:
             for node, leaf in zip(nodes, leaves, strict=True)
         ):
             content["tensors"] = [i for i, node in enumerate(nodes) if isinstance(node, Tensor)]
-            outline = jax.tree.structure(obj, is_leaf=lambda x: isinstance(x, Tensor))
+            outline = jax.tree.structure(obj, is_leaf=is_box)
             content["tree"] = encoder.value(jax.tree.unflatten(outline, range(len(leaves))))
         archive.write(archive.with_suffix(path, ""), "pytree", content, encoder.arrays)
 

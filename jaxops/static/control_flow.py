@@ -1,5 +1,7 @@
 """Branches and loops. On Variables they are recorded; on arrays and Tensors they run at once."""
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,9 +10,9 @@ import jax
 from jaxops.core.attributes import items_of
 from jaxops.core.checks import as_int, require
 from jaxops.core.definition import raise_faults
-from jaxops.core.handles import Box
 from jaxops.core.staging import recorder
 from jaxops.errors import ArgumentTypeError, JaxopsError, blaming
+from jaxops.operators import is_box, unboxed
 from jaxops.static import flows
 from jaxops.static.block import Block, Recording
 from jaxops.static.operation import Body, Operation, captured_by
@@ -62,11 +64,7 @@ def add_while(
 
 
 def _flatten(tree: Any) -> tuple[list[Any], Any]:
-    return jax.tree.flatten(tree, is_leaf=lambda x: isinstance(x, Box))
-
-
-def _unboxed(value: Any) -> Any:
-    return value.array if isinstance(value, Box) else value
+    return jax.tree.flatten(tree, is_leaf=is_box)
 
 
 def _block_for(*values: Any) -> Any:
@@ -136,9 +134,7 @@ def cond(
         require(all(map(callable, functions)), "true_fn and false_fn", "be functions", functions)
         if (block := _block_for(pred)) is None or isinstance(pred, bool):
             if_true, if_false = functions
-            return flows.branch(_unboxed(pred), lambda: (if_true(), []), lambda: (if_false(), []))[
-                0
-            ]
+            return flows.branch(unboxed(pred), lambda: (if_true(), []), lambda: (if_false(), []))[0]
         return _record_cond(block, block.as_variable(pred), functions)
 
 
@@ -149,10 +145,20 @@ def case(
 ) -> Any:
     """The first function whose condition holds, else ``default``, which by default is the last."""
     require(pred_fn_pairs, "case: pred_fn_pairs", "hold a pair", pred_fn_pairs)
-    (pred, fn), *rest = pred_fn_pairs
-    if not rest:
-        return fn() if default is None else cond(pred, fn, default)
-    return cond(pred, fn, lambda: case(rest, default))
+    preds, functions = map(list, zip(*pred_fn_pairs, strict=True))
+    return _first_that_holds(preds, functions if default is None else [*functions, default])
+
+
+def _first_that_holds(preds: Sequence[Any], functions: Sequence[Callable[[], Any]]) -> Any:
+    """The last function needs no condition. Halving keeps many cases from nesting deeply."""
+    if len(functions) == 1:
+        return functions[0]()
+    half = len(functions) // 2
+    return cond(
+        functools.reduce(operator.or_, (pred != 0 for pred in preds[:half])),
+        lambda: _first_that_holds(preds[:half], functions[:half]),
+        lambda: _first_that_holds(preds[half:], functions[half:]),
+    )
 
 
 def switch_case(
@@ -220,7 +226,7 @@ def while_loop(
         result = body(*values)
         result = list(result) if isinstance(result, list | tuple) else [result]
         require(len(result) == len(values), "body", f"return {len(values)} values", len(result))
-        return _unboxed(cond(*result)), result, []
+        return unboxed(cond(*result)), result, []
 
     with blaming("while_loop", outermost=False):
         require(callable(cond) and callable(body), "cond and body", "be functions", (cond, body))
@@ -230,6 +236,6 @@ def while_loop(
         pred = cond(*loop_vars)
         if (block := _block_for(pred, loop_vars)) is not None:
             return _record_while(block, pred, step, list(loop_vars), max_trips)
-        values, unfinished, _ = flows.loop(step, _unboxed(pred), list(loop_vars), max_trips)
+        values, unfinished, _ = flows.loop(step, unboxed(pred), list(loop_vars), max_trips)
         raise_faults({flows.unfinished_message(max_trips): unfinished})
         return values

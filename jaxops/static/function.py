@@ -12,6 +12,7 @@ from jaxops.core.convert import host_array
 from jaxops.core.handles import Box
 from jaxops.core.staging import is_outermost
 from jaxops.errors import ArgumentTypeError, JaxopsError
+from jaxops.operators import unboxed
 from jaxops.static.block import Block
 from jaxops.static.evaluation import as_arrays
 from jaxops.static.feeding import require_declared_shape
@@ -25,7 +26,7 @@ from jaxops.tensor import Tensor
 
 def _as_array(value: Any, variable: Variable, kind: str) -> Any:
     """Any precision of the declared kind will do, as it would for the ops themselves."""
-    value = value.array if isinstance(value, Box) else value
+    value = unboxed(value)
     spec = variable.declared or variable.require_spec()
     if isinstance(value, jax.Array) and value.shape == spec.shape and value.dtype == spec.dtype:
         return value

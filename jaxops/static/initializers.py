@@ -137,9 +137,12 @@ class KaimingNormal(_Scaled):
 
     def deviation(self, fan_in: int, fan_out: int) -> float:
         gains = dict(relu=2**0.5, tanh=5 / 3, selu=3 / 4, sigmoid=1.0, linear=1.0)
+        gains |= {f"conv{n}d{kind}": 1.0 for n in (1, 2, 3) for kind in ("", "_transpose")}
         gains["leaky_relu"] = math.sqrt(2 / (1 + self.negative_slope**2))
         require_choice(self.nonlinearity, "nonlinearity", *gains)
         require_choice(self.mode, "mode", "fan_in", "fan_out")
+        is_unused = self.fan_in is not None and self.mode == "fan_out"
+        require(not is_unused, "fan_in", "be None when mode is 'fan_out'", self.fan_in)
         fan = (self.fan_in or fan_in) if self.mode == "fan_in" else fan_out
         return gains[self.nonlinearity] / math.sqrt(fan)
 

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 
 from jaxops.core.attributes import map_items
-from jaxops.core.handles import Box
 from jaxops.errors import ArgumentTypeError, JaxopsError, blaming
+from jaxops.operators import unboxed
 from jaxops.static import archive
 from jaxops.static.archive import PathLike
 from jaxops.static.block import Recording
@@ -51,7 +51,7 @@ def save_model(model: Model, prefix: PathLike) -> None:
     variables = {name: _declaration(block.vars[name]) for name in names}
     for name, value in (block.constants | model.weights()).items():
         if name in variables:
-            array = value.array if isinstance(value, Box) else value
+            array = unboxed(value)
             require_declared_shape(array, block.vars[name].require_spec(), f"weight {name!r}")
             variables[name]["value"] = encoder.array(array, name)
     inputs, outputs = encoder.value(ends)

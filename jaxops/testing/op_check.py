@@ -16,6 +16,7 @@ from jaxops.core.definition import Op
 from jaxops.core.dispatch import entry_point
 from jaxops.dtypes import FLOATS, DType, DTypeLike, float32, float64, is_inexact
 from jaxops.errors import blaming
+from jaxops.operators import is_box
 from jaxops.tensor import Tensor
 from jaxops.testing import coverage
 from jaxops.testing.calls import Call
@@ -115,7 +116,7 @@ class _OpCheck:
 
     def tensor(self) -> None:
         results = self._as_op()(*(Tensor(jnp.asarray(x)) for x in self.arrays))
-        leaves = jax.tree.leaves(results, is_leaf=lambda x: isinstance(x, Tensor))
+        leaves = jax.tree.leaves(results, is_leaf=is_box)
         if self.arrays and not all(isinstance(x, Tensor) for x in leaves):
             raise AssertionError("given Tensors, the op must return Tensors")
         self.same_as_eager("tensor", results)

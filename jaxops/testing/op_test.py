@@ -157,9 +157,7 @@ class OpTest(unittest.TestCase):
         try:
             yield "jit", jax.jit(self._call)(arrays)
         except TracingError:
-            if (
-                self._kind().op.dynamic is not None
-            ):  # its shape depends on values, so only eager runs
+            if self._kind().op.dynamic is not None:  # its shape depends on values
                 return
             if self._kind().op.key is None:  # else it draws afresh, which only a Program can
                 raise

@@ -9,7 +9,7 @@ import numpy as np
 
 import jaxops
 from jaxops.importers.legacy.description import program_class
-from jaxops.static.op_types import _DTYPE_CODES
+from jaxops.static.op_types import DTYPE_CODES
 
 ARCHIVE = Path(__file__).with_name("legacy_models.zip")
 """Written by Paddle 2.6.2, from tests/parity/legacy_zoo.py."""
@@ -65,7 +65,7 @@ def op(type, inputs, output="y", **attributes):
 
 def write(folder, *blocks, saved=(), **variables):
     """A .pdmodel that feeds ``x`` and fetches ``y``. Each variable is declared like its array."""
-    program, codes = program_class()(), {dtype: code for code, dtype in _DTYPE_CODES.items()}
+    program, codes = program_class()(), {dtype: code for code, dtype in DTYPE_CODES.items()}
     feed, fetch = op("feed", {}, "x", col=0), op("fetch", {"X": "y"}, "fetch", col=0)
     for ops in [[feed, *blocks[0], fetch], *blocks[1:]]:
         block = program.blocks.add()

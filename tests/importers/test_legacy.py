@@ -84,6 +84,13 @@ def test_op_forms_from_before_paddle_2(operation, want, tmp_path):
     assert_close(model(X), want)
 
 
+def test_an_integer_clip_keeps_a_bound_beyond_32_bits(tmp_path):
+    x, clip = np.array([-(2**63), 2**50]), op("clip", ONE, min=-(2.0**63), max=2.0**40)
+    with jax.enable_x64(True):
+        model = jaxops.jit.load(write(tmp_path, [clip], x=x, y=x))
+        assert model(x).tolist() == [-(2**63), 2**40]
+
+
 def test_one_hot_replaces_the_last_axis(tmp_path):
     ids, want = np.array([[2], [0]]), np.eye(3, dtype=np.float32)[[2, 0]]
     model = jaxops.jit.load(write(tmp_path, [op("one_hot", ONE, depth=3, dtype=5)], x=ids, y=want))

@@ -8,8 +8,8 @@ import pytest
 
 import jaxops
 from jaxops.errors import JaxopsError
-from jaxops.importers.graph import MAX_NESTING
 from jaxops.importers.legacy.description import program_class
+from jaxops.static.block import MOST_NESTED
 from tests.importers.legacy_support import exported, extract, op, write
 
 pytest.importorskip("google.protobuf")
@@ -54,9 +54,9 @@ def test_nesting_works_to_its_limit_and_no_further(tmp_path):
         flag = np.ones(1, bool)
         return write(tmp_path, *blocks, [op("logical_not", ONE)], x=flag, y=flag)
 
-    assert not jaxops.jit.load(nested(MAX_NESTING))(np.ones(1, bool)).item()
-    for depth in (MAX_NESTING + 1, 2000):
-        refused(nested(depth), f"nests more than {MAX_NESTING} deep")
+    assert not jaxops.jit.load(nested(MOST_NESTED))(np.ones(1, bool)).item()
+    for depth in (MOST_NESTED + 1, 2000):
+        refused(nested(depth), f"nests more than {MOST_NESTED} deep")
 
 
 def test_files_that_are_cut_foreign_or_newer(tmp_path):

@@ -9,9 +9,9 @@ import pytest
 
 from jaxops.errors import JaxopsError
 from jaxops.importers.params import read_params
-from jaxops.static.op_types import _DTYPE_CODES
+from jaxops.static.op_types import DTYPE_CODES
 
-CODES = {dtype: code for code, dtype in _DTYPE_CODES.items()}
+CODES = {dtype: code for code, dtype in DTYPE_CODES.items()}
 
 
 def varint(n):

@@ -14,7 +14,7 @@ import pytest
 import jaxops
 from jaxops import importers
 from jaxops.errors import JaxopsError
-from jaxops.importers.graph import MAX_NESTING
+from jaxops.static.block import MOST_NESTED
 
 TINY = Path(__file__).parent / "tiny"
 EXPECTED = np.load(TINY / "expected.npz")
@@ -173,7 +173,7 @@ def test_every_unsupported_type_is_listed_at_once(tmp_path):
         w.load(tmp_path, w.add("3.spin", w.add("if", x, blocks=blocks)))
 
 
-@pytest.mark.parametrize("depth", [MAX_NESTING, MAX_NESTING + 1])
+@pytest.mark.parametrize("depth", [MOST_NESTED, MOST_NESTED + 1])
 def test_the_limit_of_nesting(tmp_path, depth):
     w = Writer()
     x = w.add("data", name="x")
@@ -183,8 +183,8 @@ def test_the_limit_of_nesting(tmp_path, depth):
             return w.add("exp", x)
         return w.add("if", x, blocks=[w.block(lambda: [nest(levels - 1)]), w.block(lambda: [x])])
 
-    if depth > MAX_NESTING:
-        with pytest.raises(JaxopsError, match=f"limit of {MAX_NESTING}"):
+    if depth > MOST_NESTED:
+        with pytest.raises(JaxopsError, match=f"limit of {MOST_NESTED}"):
             w.load(tmp_path, nest(depth))
     else:
         assert w.load(tmp_path, nest(depth))(np.float32(1)) == pytest.approx(np.e)

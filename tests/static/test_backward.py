@@ -156,6 +156,7 @@ def test_initializers(program, made, mean, std):
 def test_refusals(program):
     x, n = static.data("x", [2]), static.data("n", [2], "int64")
     for call, says in [
+        (lambda: jo.nn.initializer.KaimingNormal(3, mode="fan_out")([2]), "fan_in must be None"),
         (lambda: static.append_backward(x), "loss must have one element"),
         (lambda: static.gradients(x, n), "'n' must have a floating-point dtype"),
         (lambda: static.gradients(x, x, np.ones(3, f32)), "must have the shape of its target"),

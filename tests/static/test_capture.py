@@ -72,6 +72,7 @@ def test_writes_in_a_captured_function_take_effect_or_raise():
 def test_a_model_checks_its_inputs():
     table = draw(5, 2, dtype=f32)
     fn = jo.jit.to_static(lambda ids: F.embedding(ids, table), [InputSpec([None], "int64", "ids")])
+    scaled = jo.jit.to_static(lambda x, shift=0, by=1: x * by + shift, [InputSpec([])])
     assert_allclose(jax.jit(fn)(np.array([4, 1])), table[[4, 1]])
     for call, says in [
         (lambda: fn(np.array([5])), r"embedding: x must be in \[0, 5\)"),
@@ -79,6 +80,7 @@ def test_a_model_checks_its_inputs():
         (lambda: fn(f32([1])), "input 'ids' must have dtype int64"),
         (lambda: fn(np.array([[1]])), r"input 'ids' must have shape \[-1\]"),
         (lambda: fn(), r"the inputs must be \['ids'\]"),
+        (lambda: scaled(f32(1), by=3), r"\['by'\] cannot be passed"),
         (lambda: fn.apply({"w": 1}, np.array([1])), r"differs in \['w'\]"),
         (lambda: jo.jit.to_static(lambda x: x if x > 0 else -x, [InputSpec([])])(1.0), "nn.cond"),
     ]:

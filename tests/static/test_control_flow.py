@@ -30,6 +30,12 @@ def test_switch_case(program):
     assert got == [[10, 20], [11, -1], [11, 25]]
 
 
+def test_the_first_of_many_cases_wins(program):
+    x = static.data("x", [], "int64")
+    out = static.nn.case([(x <= i, lambda i=i: i) for i in range(34)], lambda: -1)
+    assert [run(program, {"x": i}, out)[0] for i in (-5, 16, 17, 33, 34)] == [0, 16, 17, 33, -1]
+
+
 def test_branches_may_differ_in_shape(program):
     x = static.data("x", [3])
     out = cond(x.sum() > 0, lambda: x[:1], lambda: x)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from jaxops import dtypes
 from jaxops.errors import JaxopsError
-from jaxops.importers.graph import Block, Graph, Parameter, Value
+from jaxops.importers.graph import Block, Graph, Parameter, Value, refuse_overwriting
 from jaxops.importers.legacy.control_flow import SUPPORTED, Translator
 from jaxops.importers.legacy.description import BlockDescription, parse
 from jaxops.importers.legacy.scope import Scope
@@ -46,13 +46,9 @@ def _translated(blocks: list[BlockDescription]) -> tuple[Block, dict[str, Value]
         raise JaxopsError("it has no outputs: export with paddle.jit.save")
     block = Block(feeds, list(scope.nodes), fetches)
     needed = prune(block)
-    if state := [
-        n for n, value in stored.items() if value in needed and scope.peek(n) is not value
-    ]:
-        raise JaxopsError(
-            f"it overwrites its parameter {state[0]!r}, and a loaded model keeps no state between "
-            "calls: make that an input and an output"
-        )
+    for name, value in stored.items():
+        if value in needed and scope.peek(name) is not value:
+            refuse_overwriting(name)
     return block, stored
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from jaxops.errors import JaxopsError
-from jaxops.importers.graph import MAX_NESTING, Block, Node, Value
+from jaxops.importers.graph import MISREADINGS, Block, Node, Value
 from jaxops.importers.legacy import quantisation, retired  # noqa: F401  they add to the table
 from jaxops.importers.legacy.description import BlockDescription, OpDescription
 from jaxops.importers.legacy.scope import Call, Scope
 from jaxops.importers.legacy.table import TRANSLATIONS
+from jaxops.static.block import MOST_NESTED
 
 _BRANCHES = ("conditional_block", "conditional_block_infer")
 _COPIES = ("assign", "memcpy", "memcpy_d2h", "memcpy_h2d", "depend", "print")
@@ -31,8 +32,8 @@ class Translator:
 
     def _note_writes(self, index: int, depth: int) -> None:
         """Find the outer variables that each block writes, and check that the blocks are a tree."""
-        if depth > MAX_NESTING:
-            raise JaxopsError(f"control flow nests more than {MAX_NESTING} deep")
+        if depth > MOST_NESTED:
+            raise JaxopsError(f"control flow nests more than {MOST_NESTED} deep")
         if type(index) is not int or not 0 <= index < len(self._blocks) or index in self._writes:
             raise JaxopsError(f"it is truncated or damaged: block {index!r} is missing or reused")
         block, names = self._blocks[index], self._writes.setdefault(index, [])
@@ -51,7 +52,7 @@ class Translator:
                 self._translate(Call(op, scope), otherwise)
             except _OpError:
                 raise
-            except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+            except MISREADINGS as error:
                 cause = error if isinstance(error, JaxopsError) else f"it is malformed ({error})"
                 written = [name for slot in op.outputs.values() for name in slot]
                 raise _OpError(f"at the {op.type} op that writes {written[:3]}, {cause}") from None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxops.errors import JaxopsError, needing
-from jaxops.static.op_types import _DTYPE_CODES
+from jaxops.static.op_types import DTYPE_CODES
 
 NEWEST_MAJOR_VERSION = 3
 
@@ -92,9 +92,9 @@ def parse(content: bytes) -> list[BlockDescription]:
 
 
 def dtype_name(code: Any) -> str:
-    if type(code) is not int or code not in _DTYPE_CODES:
+    if type(code) is not int or code not in DTYPE_CODES:
         raise JaxopsError(f"dtype code {code!r} is not supported")
-    return _DTYPE_CODES[code].name
+    return DTYPE_CODES[code].name
 
 
 @functools.cache

@@ -179,10 +179,8 @@ def _uniform(call: Call) -> None:
 @translates("split")
 def _split(call: Call) -> None:
     x, axis = call.input("X"), call.operand("AxisTensor|axis", axis=0)
-    sections, count = (
-        call.operand("SectionsTensorList*|sections", sections=[]),
-        call.attribute("num", 0),
-    )
+    sections = call.operand("SectionsTensorList*|sections", sections=[])
+    count = call.attribute("num", 0)
     if sections:
         call.finish("split", [x, sections, axis], "Out*")
     else:

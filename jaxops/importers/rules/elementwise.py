@@ -61,14 +61,17 @@ def power(x: Input, *, y: float) -> Call:
     return call("pow", x, int(y) if is_integer(x) else y)
 
 
+def _whole_bound(bound: float, dtype: Any) -> int | None:
+    """Paddle fills in a missing bound with a float32 near the end of the dtype's range."""
+    end = 2**63 if dtype == np.int64 else 2**31
+    return int(bound) if abs(bound) < end * (1 - 2**-24) else None
+
+
 @rule("clip")
 def clip(x: Input, low: Input, high: Input) -> Call:
     bounds = [number(low), number(high)]
-    if is_integer(x):  # Paddle fills in a missing bound with one near the end of int32
-        bounds = [
-            bound if not is_number(bound) else int(bound) if abs(bound) < 2**31 - 2**7 else None
-            for bound in bounds
-        ]
+    if is_integer(x):
+        bounds = [_whole_bound(bound, x.dtype) if is_number(bound) else bound for bound in bounds]
     return call("clip", x, *bounds)
 
 

@@ -18,17 +18,17 @@ import jaxops.ops  # noqa: F401  registers the ops that rules name
 from jaxops.core.registry import Function, find
 from jaxops.errors import JaxopsError
 from jaxops.importers.graph import Node
+from jaxops.static import op_types
 from jaxops.static.operation import Flow
 
 Input: TypeAlias = Any
 Ints: TypeAlias = Sequence[int]
 _F = TypeVar("_F", bound=Function)
 
-HINTS = frozenset(
-    {"place", "struct_name", "op_callstack", "op_role", "chunk_id", "op_dist_attr", "is_test"}
-    | {"use_cudnn", "use_mkldnn", "use_onednn", "mkldnn_data_type", "onednn_data_type"}
-    | {"stop_gradient", "persistable"}
-)
+HINTS = op_types.HINTS | {
+    "place", "struct_name", "op_callstack", "op_role", "chunk_id", "op_dist_attr", "is_test",
+    "stop_gradient", "persistable",
+}  # fmt: skip
 """Attributes that do not change a result, unless a rule asks for them."""
 MAX_FOLDED = 1024
 """The most elements of a constant that is made while loading, and not when the model runs."""
@@ -90,6 +90,7 @@ def rule(types: str) -> Callable[[_F], _F]:
     def register(function: _F) -> _F:
         parameters = inspect.signature(function).parameters.values()
         keywords = {p.name: p for p in parameters if p.kind == p.KEYWORD_ONLY}
+        required = [name for name, p in keywords.items() if p.default is p.empty]
         takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters)
         count = sum(p.kind == p.POSITIONAL_OR_KEYWORD for p in parameters)
 
@@ -98,9 +99,7 @@ def rule(types: str) -> Callable[[_F], _F]:
             given |= {"node": node} if "node" in keywords else {}
             if not takes_any:
                 _require_known(given.keys() - keywords.keys())
-            if absent := [
-                n for n, p in keywords.items() if p.default is p.empty and n not in given
-            ]:
+            if absent := [name for name in required if name not in given]:
                 raise JaxopsError(f"it lacks the attributes {absent}")
             return function(*_fitted(inputs, count), **given)
 

@@ -10,10 +10,10 @@ from jaxops.core import registry
 from jaxops.core.definition import Op
 from jaxops.errors import JaxopsError
 from jaxops.static.op_types.forward import FORWARD_TYPES
-from jaxops.static.op_types.slots import _DTYPE_CODES, HINTS, OpType, as_slot, pair_up
+from jaxops.static.op_types.slots import DTYPE_CODES, HINTS, OpType, as_slot, pair_up
 from jaxops.static.op_types.training import TRAINING_TYPES
 
-__all__ = ["HINTS", "_DTYPE_CODES", "OpType", "as_slot", "op_type", "pair_up"]
+__all__ = ["DTYPE_CODES", "HINTS", "OpType", "as_slot", "op_type", "pair_up"]
 
 _PADDLE_TYPES = FORWARD_TYPES | TRAINING_TYPES
 

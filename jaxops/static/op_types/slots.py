@@ -14,7 +14,7 @@ HINTS = frozenset({"use_mkldnn", "use_onednn", "use_cudnn", "mkldnn_data_type", 
 """Attributes that only choose among Paddle's kernels."""
 
 # The numbers of VarType.Type in Paddle's framework.proto.
-_DTYPE_CODES = {
+DTYPE_CODES = {
     0: dtypes.bool_, 1: dtypes.int16, 2: dtypes.int32, 3: dtypes.int64,
     4: dtypes.float16, 5: dtypes.float32, 6: dtypes.float64, 20: dtypes.uint8,
     21: dtypes.int8, 22: dtypes.bfloat16, 23: dtypes.complex64, 24: dtypes.complex128,
@@ -57,7 +57,7 @@ class OpType:
         _require_known(inputs, "input slot", self.inputs)
         attrs = {name: value for name, value in attrs.items() if name not in HINTS}
         if type(attrs.get("dtype")) is int:
-            attrs["dtype"] = _DTYPE_CODES.get(attrs["dtype"], attrs["dtype"])
+            attrs["dtype"] = DTYPE_CODES.get(attrs["dtype"], attrs["dtype"])
         return self.run(inputs, arguments_from(self.arguments, attrs))
 
     def run(

@@ -101,11 +101,8 @@ class Comparison:
             if (good >= bad.min()).sum() > len(bad) // 4 or bad.max() < length - 1 or not bad.min():
                 continue
             stride = int(np.prod(shape[axis + 1 :]))
-            low, high, anchor = (
-                int(good[good < bad.min()].max(initial=0)),
-                int(bad.min()),
-                wrong[bad.argmin()],
-            )
+            low, high = int(good[good < bad.min()].max(initial=0)), int(bad.min())
+            anchor = wrong[bad.argmin()]
             while high - low > 1:
                 middle = (low + high) // 2
                 is_bad = self.is_wrong([anchor - (bad.min() - middle) * stride])[0]
@@ -149,14 +146,12 @@ def diagnose(subject: Subject, finding: Finding) -> GradientError:
         leaf.index(finding.position),
         pattern,
     )
-    error.details = [
-        f"analytic {finding.analytic:.12g}, numeric {finding.numeric:.12g} ± {finding.bar:.1e}",
-        *([finding.note] if finding.note else []),
-        *(
-            []
-            if finding.x is problem.point
-            else ["found just beside the inputs, which lie on kinks"]
-        ),
-    ]
+    error.details.append(
+        f"analytic {finding.analytic:.12g}, numeric {finding.numeric:.12g} ± {finding.bar:.1e}"
+    )
+    if finding.note:
+        error.details.append(finding.note)
+    if finding.x is not problem.point:
+        error.details.append("found just beside the inputs, which lie on kinks")
     error.error_map = comparison.error_map
     return error
