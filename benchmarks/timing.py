@@ -7,7 +7,7 @@ _WARM_UPS = 3  # the allocator takes a few calls to stop asking for fresh pages
 
 
 def median_seconds(call, wait=lambda result: result, budget=0.6, calls_per_sample=1, least=7):
-    """The median time of one call, over ``least`` samples or more. No result outlives its sample."""
+    """The median time of one call, over ``least`` samples or more. Results are freed at once."""
 
     def sample():
         start = time.perf_counter()

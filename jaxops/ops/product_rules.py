@@ -111,24 +111,28 @@ def _half(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> Any:
     return lax.cond(always, product, lambda a, b: jnp.zeros_like(product(a, b)), a, b)
 
 
-def _over_rows(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> Array:
-    """A float32 product whose first operand is not summed along its last axis.
+def summed_over_rows(a: Array, b: Array, precision: Any = None) -> Array:
+    """``a.mT @ b`` on CPU, which is up to twice as fast with the smaller operand first.
 
-    XLA's kernel for that is quick on two matrices, and slow on batches, so there the smaller
-    operand is transposed and goes first. The barriers keep XLA from folding these forms away.
+    XLA's kernel for it is slow on batches, so there the operand is transposed beforehand. The
+    barriers keep XLA from folding these forms away.
     """
+    is_swapped = is_fixed(a.shape[-1], b.shape[-1]) and b.shape[-1] < a.shape[-1]
+    first, second = (b.mT, a) if is_swapped else (a.mT, b)
+    first = first if a.ndim == 2 else lax.optimization_barrier(first)
+    product: Array = lax.optimization_barrier(jnp.matmul(first, second, precision=precision))
+    return product.mT if is_swapped else product
+
+
+def _over_rows(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> Array:
+    """A float32 product whose first operand is not summed along its last axis."""
     (a_summed, b_summed), (a_batch, b_batch) = dimension_numbers
     a = _arranged(a, a_batch, a_summed, last=False)[0]
     b = _arranged(b, b_batch, b_summed, last=False)[0]
     start, stop = len(a_batch), len(a_batch) + len(a_summed)
     shape = a.shape[:start] + a.shape[stop:] + b.shape[stop:]
     a, b = (lax.collapse(lax.collapse(x, stop), start, stop) for x in (a, b))
-    matmul = functools.partial(jnp.matmul, precision=params["precision"])
-    if not a_batch:
-        return lax.optimization_barrier(matmul(a.T, b)).reshape(shape)
-    first, second = (b, a) if b.size < a.size else (a, b)
-    product = lax.optimization_barrier(matmul(lax.optimization_barrier(first.mT), second))
-    return (product if first is a else product.mT).reshape(shape)
+    return summed_over_rows(a, b, params["precision"]).reshape(shape)
 
 
 def _lower_on_cpu(context: Any, *operands: Any, **params: Any) -> Any:

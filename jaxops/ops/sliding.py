@@ -21,7 +21,7 @@ Combine: TypeAlias = Callable[..., Array]
 _MOST_TESTED_TAPS, _LEAST_TESTED_WIDTH = 9, 16
 
 
-def _starts(window: Window) -> Any:
+def tap_starts(window: Window) -> Any:
     """A row for each tap: where it lies in the image when the window is at its first place."""
     return np.array(list(window.offsets())) - [low for low, _ in window.padding]
 
@@ -33,19 +33,28 @@ def _padded_tap(window: Window, x: Array, starts: Sequence[int], fill: Any) -> A
     return window.take(shifted, [0] * len(pads), window.counts(x.shape), window.stride)
 
 
+def places_of(window: Window, shape: Sequence[int], starts: Any) -> tuple[list[Array], Array]:
+    """Where taps lie in each window, as ``[*windows, *taps]``, and if that is in the image."""
+    steps = jnp.ix_(*(lax.iota(np.int32, count) for count in window.counts(shape)))
+    places = [
+        stride * step[(..., *[None] * (starts.ndim - 1))] + starts[..., axis].astype(np.int32)
+        for axis, (stride, step) in enumerate(zip(window.stride, steps, strict=True))
+    ]
+    inside = [(i >= 0) & (i < n) for i, n in zip(places, window.spatial(shape), strict=True)]
+    return places, functools.reduce(jnp.logical_and, inside)
+
+
 def _gathered_tap(window: Window, x: Array, starts: Sequence[int], fill: Any) -> Array:
     """For channels last, where a pad leaves its branches inside the innermost loop."""
-    axes = zip(starts, window.stride, window.counts(x.shape), strict=True)
-    places = jnp.ix_(*(start + step * lax.iota(np.int32, count) for start, step, count in axes))
-    inside = [(i >= 0) & (i < n) for i, n in zip(places, window.spatial(x.shape), strict=True)]
-    return jnp.where(functools.reduce(jnp.logical_and, inside)[..., None], pick(x, 1, places), fill)
+    places, is_inside = places_of(window, x.shape, np.array(starts))
+    return jnp.where(is_inside[..., None], pick(x, 1, places), fill)
 
 
 def _slide_flat(
     window: Window, combine: Combine, x: Array, others: Sequence[Array], fill: Any
 ) -> Array:
     """With each plane as one long row. Masks stop a tap from wrapping around an edge."""
-    plane, starts = x.shape[2:], _starts(window)
+    plane, starts = x.shape[2:], tap_starts(window)
     area, shifts = math.prod(plane), starts @ np.cumprod([1, *plane[:0:-1]])[::-1]
     before, after = -int(shifts.min()), int(shifts.max())
     inner, which = np.unique(starts[:, 1:], axis=0, return_inverse=True)
@@ -71,7 +80,7 @@ def slide(window: Window, combine: Combine, x: Array, *others: Array, fill: Any 
         tap = _gathered_tap if window.channels_last else _padded_tap
 
         def tested(x: Array, *others: Array) -> Array:
-            return combine([tap(window, x, a, fill) for a in _starts(window).tolist()], *others)
+            return combine([tap(window, x, a, fill) for a in tap_starts(window).tolist()], *others)
 
         return fenced(tested, x, *others)
     if is_padded and len(plane) > 1 and max(window.stride) == 1 and window.counts(x.shape) == plane:

@@ -7,7 +7,6 @@ temporaries stay under the 32 MB from which they are paged in again on every cal
 
 import contextlib
 import functools
-import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -21,7 +20,6 @@ from jaxops.core.checks import require
 from jaxops.core.convert import host_array
 from jaxops.core.definition import Op
 from jaxops.errors import JaxopsError
-from jaxops.ops.conv.stencils import MIN_CHANNELS
 from jaxops.ops.fusion import unabsorbed
 from jaxops.ops.norm import uses_batch_statistics
 from jaxops.static import graph
@@ -41,8 +39,6 @@ _ELEMENTWISE = frozenset({
     "hardsigmoid", "hardtanh", "dropout",
 })  # fmt: skip
 _MOST_LIVE_BYTES = 20 * 2**20
-_LARGEST_THIN_STEM = 36
-"""Up to this many weights for each filter, a convolution is a matrix product."""
 
 
 def _joins(step: Operation, images: Collection[str], read: Collection[str]) -> bool:
@@ -106,18 +102,12 @@ def _channels_last(step: Operation, images: Collection[str]) -> list[Operation]:
     return [*steps, step.replace(arguments=arguments)]
 
 
-def _is_suited(step: Operation, captured: Mapping[str, Any], is_first: bool) -> bool:
-    """Groups put the channels first again, and XLA runs a thin layer 10 times slower in a loop."""
-    if ".conv2d" not in step.op.path:
+def _is_suited(step: Operation, captured: Mapping[str, Any]) -> bool:
+    """Groups of several channels put the channels first again."""
+    if ".conv2d" not in step.op.path or np.array_equal(step.arguments.get("groups", 1), 1):
         return True
     weight = step.arguments["weight"]
-    weight = captured[weight.name] if isinstance(weight, Use) else weight
-    if np.ndim(weight) != 4:
-        return False
-    if not np.array_equal(step.arguments.get("groups", 1), 1):
-        return bool(weight.shape[1] == 1)
-    is_small_stem = is_first and math.prod(weight.shape[1:]) <= _LARGEST_THIN_STEM
-    return max(weight.shape[:2]) >= MIN_CHANNELS or weight.shape[2:] == (1, 1) or is_small_stem
+    return np.shape(captured[weight.name] if isinstance(weight, Use) else weight)[1:2] == (1,)
 
 
 def _block_size(body: Body, captured: Mapping[str, Any], x: Array) -> int:
@@ -157,7 +147,7 @@ def _in_blocks(body: Body, captured: Mapping[str, Any], x: Array) -> list[Array]
 
 def _run_trunk(moved: Body, run: Run, x: Any, body: Body, captured: Mapping[str, Any]) -> Any:
     """``body`` is the trunk as it was given, and ``moved`` is the same with channels last."""
-    is_suited = all(_is_suited(step, captured, not i) for i, step in enumerate(body.ops))
+    is_suited = all(_is_suited(step, captured) for step in body.ops)
     if is_suited and np.ndim(x) == 4:
         with contextlib.suppress(JaxopsError):  # then body serves, or words the error
             return _in_blocks(moved, captured, as_arrays(x))

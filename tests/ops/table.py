@@ -64,7 +64,3 @@ def run(rows):
         row.check(pytestconfig)
 
     return test_row
-
-
-def scratch_bytes(jitted, *args):
-    return jitted.lower(*args).compile().memory_analysis().temp_size_in_bytes

@@ -1,5 +1,6 @@
 """Each CPU form of convolution against XLA's own."""
 
+import dataclasses
 import functools
 
 import jax
@@ -9,7 +10,7 @@ import pytest
 import jaxops.nn.functional as F
 from jaxops.ops.conv.blocks import BlockByBlock, GroupByGroup
 from jaxops.ops.conv.forms import on_cpu
-from jaxops.ops.conv.native import Convolution, Native
+from jaxops.ops.conv.native import Canonical, Convolution, Native
 from jaxops.ops.conv.products import Product
 from jaxops.ops.conv.stencils import Stencil, has_even_phases
 from jaxops.ops.windows import Window
@@ -64,10 +65,10 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("form", [Stencil, Product])
+@pytest.mark.parametrize("form", [Canonical, Stencil, Product])
 @pytest.mark.parametrize("conv", SHAPES.values(), ids=SHAPES)
 def test_a_form(form, conv):
-    roles = ROLES if form is Product or has_even_phases(conv.window) else ("output", "weight")
+    roles = ROLES if form is not Stencil or has_even_phases(conv.window) else ("output", "weight")
     compare(conv, lambda role, a, b: getattr(form(conv), role)(a, b), roles)
 
 
@@ -87,6 +88,15 @@ def test_blocks_that_do_not_divide_the_batch():
 )
 def test_the_form_that_is_chosen(conv):
     compare(conv, functools.partial(on_cpu, conv))
+
+
+@pytest.mark.parametrize(
+    "conv",
+    [convolution((2, 5, 4, 3), 16, 1, 2, (0, 0)), convolution((4, 16, 5, 4), 16, 3, groups=16)],
+    ids=["one tap", "depthwise"],
+)
+def test_the_light_layers_of_a_network_in_training(conv):
+    compare(conv, functools.partial(on_cpu, dataclasses.replace(conv, is_differentiated=True)))
 
 
 def test_a_large_convolution_can_be_exported():

@@ -1,6 +1,5 @@
 """Convolution as a loop over parts of it: blocks of images, or groups of channels."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -70,14 +69,7 @@ class GroupByGroup(Native):
 
     def __init__(self, conv: Convolution, form: Form) -> None:
         super().__init__(conv)
-        batch, spatial = conv.input_shape[0], self.window.spatial(conv.input_shape)
-        self.part = form(
-            dataclasses.replace(
-                conv.resized(batch, 1),
-                window=dataclasses.replace(self.window, channels_last=False),
-                input_shape=(batch, conv.weight_shape[1], *spatial),
-            )
-        )
+        self.part = form(conv.resized(conv.input_shape[0], 1).with_layout(channels_last=False))
 
     def _weights(self, w: Array) -> Array:
         return w.reshape(self.conv.groups, -1, *w.shape[1:])

@@ -12,8 +12,9 @@ from jax import Array, lax
 from jaxops.core.checks import is_fixed
 from jaxops.core.meshes import unless_split
 from jaxops.ops.conv.native import Native
-from jaxops.ops.fusion import unabsorbed, zero_after
-from jaxops.ops.sliding import slide, spread
+from jaxops.ops.fusion import after, fenced, unabsorbed, zero_after
+from jaxops.ops.picking import pick
+from jaxops.ops.sliding import places_of, slide, spread, tap_starts
 from jaxops.ops.windows import Window
 
 _LEAST_FOLD, _MOST_FOLD = 4, 32
@@ -93,8 +94,30 @@ class Depthwise(Native):
         sums = total.sum([0, *(a + (a >= 2) for a in window.axes)])
         return sums.T if window.channels_last else sums
 
+    def _gathered_sums(self, x: Array, y: Array) -> Array:
+        """The same with channels last, where testing the bounds is cheaper than padding."""
+        window, count = self.window, y.shape[0]
+        rounds = -(-count // _MOST_FOLD)
+        fold = count // rounds
+
+        def folded(x: Array, y: Array) -> Array:
+            places, is_inside = places_of(window, x.shape, tap_starts(window))
+            total = functools.reduce(
+                jnp.add,
+                (
+                    pick(x[i : i + rounds], 1, places) * y[i : i + rounds, ..., None, :]
+                    for i in range(0, rounds * fold, rounds)
+                ),
+            )
+            return jnp.where(is_inside[..., None], total, 0)
+
+        sums = fenced(folded, after(x, y), y).sum(range(y.ndim - 1)).T
+        done = rounds * fold
+        return sums if done == count else sums + self._gathered_sums(x[done:], y[done:])
+
     def weight(self, x: Array, y: Array) -> Array:
         plain, count = self._sums_of_each_image, y.shape[0]
-        tuned = self._folded_sums if is_fixed(count) and count >= _LEAST_FOLD else plain
+        folded = self._gathered_sums if self.window.channels_last else self._folded_sums
+        tuned = folded if is_fixed(count) and count >= _LEAST_FOLD else plain
         sums: Array = unless_split(self._repeated(x), y, alone=tuned, split=plain)
         return sums.reshape(self.conv.weight_shape)

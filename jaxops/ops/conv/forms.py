@@ -5,19 +5,21 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxops.core.checks import is_fixed
 from jaxops.core.meshes import unless_split
 from jaxops.ops.conv.blocks import BlockByBlock, Form, GroupByGroup
 from jaxops.ops.conv.depthwise import Depthwise
-from jaxops.ops.conv.native import Convolution, Native
+from jaxops.ops.conv.native import Canonical, Convolution, Native, others
 from jaxops.ops.conv.products import Product
 from jaxops.ops.conv.stencils import MIN_CHANNELS, Stencil, has_even_phases
 from jaxops.ops.windows import MAX_UNROLLED_TAPS
 
 _LEAST_WORK = 2**20
 """With fewer multiplications, rearranging the images costs more than it saves."""
+_SMALL_PLANE = 20 * 20
 
 
 class _Budget(NamedTuple):
@@ -41,7 +43,7 @@ def _shardable(conv: Convolution, wanted: str) -> Native:
     # With three axes and a stride, XLA's input gradient is 50 times slower.
     is_slow = wanted == "input" and len(window.size) == 3 and max(window.stride) > 1
     is_product = window.n_taps == 1 or (is_slow and window.n_taps <= MAX_UNROLLED_TAPS)
-    return Product(conv) if is_product else Native(conv)
+    return Product(conv) if is_product else Canonical(conv)
 
 
 def _within(budget: _Budget, elements: int, form: Form, conv: Convolution) -> Native:
@@ -65,18 +67,40 @@ def _dense(conv: Convolution, wanted: str) -> Native:
         is_product |= filters < 8 or not has_even_phases(window)
     if is_product:
         can_unroll = window.n_taps <= MAX_UNROLLED_TAPS
-        return _within(_PATCHES, patches, Product, conv) if can_unroll else Native(conv)
+        return _within(_PATCHES, patches, Product, conv) if can_unroll else Canonical(conv)
     if len(window.size) == 1 and window.counts(conv.input_shape)[0] >= 256:
-        return Native(conv)  # one long row is enough for the threads
+        return Canonical(conv)  # one long row is enough for the threads
     if wanted == "weight":
         return _within(_GRADIENT, outputs, Stencil, conv)
     if channels < 12 and filters < MIN_CHANNELS:
-        return Native(conv)
+        return Canonical(conv)
     return _within(_IMAGES, inputs + outputs, Stencil, conv)
+
+
+def _gains_from_channels_last(conv: Convolution) -> bool:
+    """Whether it is a light layer on small planes, in a network in training.
+
+    Short rows fill no vector, and XLA cancels the transpositions between such layers. A forward
+    pass may be of this op alone, where they would cost more than they save.
+    """
+    window, pixels = conv.window, math.prod(conv.window.spatial(conv.input_shape))
+    if window.channels_last or conv.keeps_layout or not conv.is_differentiated:
+        return False
+    is_light = (window.n_taps == 1 and conv.groups == 1) or _is_depthwise(conv)
+    return is_light and is_fixed(pixels) and pixels <= _SMALL_PLANE and conv.weight_shape[0] >= 16
+
+
+def _is_depthwise(conv: Convolution) -> bool:
+    return conv.groups > 1 and conv.weight_shape[1] == 1 and conv.window.n_taps <= MAX_UNROLLED_TAPS
 
 
 def on_cpu(conv: Convolution, wanted: str, a: Array, b: Array) -> Array:
     """The ``wanted`` one of input, weight and output, from the other two."""
+    if _gains_from_channels_last(conv):
+        given = zip(others(wanted), (a, b), strict=True)
+        moved = (x if role == "weight" else jnp.moveaxis(x, 1, -1) for role, x in given)
+        last = on_cpu(conv.with_layout(channels_last=True), wanted, *moved)
+        return last if wanted == "weight" else jnp.moveaxis(last, -1, 1)
     taps = conv.window.n_taps
 
     def run(form: Native, a: Array, b: Array) -> Array:
@@ -89,7 +113,7 @@ def on_cpu(conv: Convolution, wanted: str, a: Array, b: Array) -> Array:
 
         return functools.partial(run, form(conv) if conv.groups == 1 else GroupByGroup(conv, form))
 
-    if conv.groups > 1 and conv.weight_shape[1] == 1 and taps <= MAX_UNROLLED_TAPS:
+    if _is_depthwise(conv):
         return run(Depthwise(conv), a, b)
     work = math.prod(conv.output_shape) * math.prod(conv.weight_shape[1:])
     if taps == 1 or not is_fixed(work) or work < _LEAST_WORK * conv.groups:

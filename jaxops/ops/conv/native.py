@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,11 +23,20 @@ class Convolution:
     weight_shape: tuple[int, ...]
     precision: lax.Precision | None
     is_exported: bool = False
+    is_differentiated: bool = False
+    keeps_layout: bool = False
+    """Whether it stands for another op, with no convolutions next to it."""
 
     @property
     def output_shape(self) -> tuple[int, ...]:
         counts = self.window.counts(self.input_shape)
         return self.window.laid_out(self.input_shape[0], self.weight_shape[0], counts)
+
+    def with_layout(self, *, channels_last: bool) -> "Convolution":
+        old, new = self.window, dataclasses.replace(self.window, channels_last=channels_last)
+        shape = self.input_shape
+        shape = new.laid_out(shape[0], shape[old.channel_axis], old.spatial(shape))
+        return dataclasses.replace(self, window=new, input_shape=shape)
 
     def resized(self, batch: int, groups: int) -> "Convolution":
         """The same convolution for another number of images, and of groups like these."""
@@ -38,6 +48,11 @@ class Convolution:
             input_shape=self.window.laid_out(batch, channels * groups, spatial),
             weight_shape=(filters // self.groups * groups, channels, *size),
         )
+
+
+def others(wanted: str) -> list[str]:
+    """The roles of the two arrays from which the ``wanted`` one is computed."""
+    return [role for role in ("input", "weight", "output") if role != wanted]
 
 
 def _transposed(linear: Callable[[Array], Array], shape: tuple[int, ...], y: Array) -> Array:
@@ -81,3 +96,69 @@ class Native:
 
     def weight(self, x: Array, y: Array) -> Array:
         return _transposed(lambda w: self.output(x, w), self.conv.weight_shape, y)
+
+
+class Canonical(Native):
+    """For one group, with channels last and weights by tap, as XLA's CPU kernels want them.
+
+    XLA arranges that itself only outside loops and branches. Inside, it is up to 10 times slower.
+    """
+
+    def _slide(self, x: Array, w: Array, **geometry: Any) -> Array:
+        rank = x.ndim - 2
+        image = (0, rank + 1, *range(1, rank + 1))
+        numbers = lax.ConvDimensionNumbers(image, (rank + 1, rank, *range(rank)), image)
+        return lax.conv_general_dilated(
+            x, w, dimension_numbers=numbers, precision=self.conv.precision, **geometry
+        )
+
+    def _last(self, x: Array) -> Array:
+        return jnp.moveaxis(x, self.window.channel_axis, -1)
+
+    def _left_over(self) -> list[int]:
+        """How far each padded axis reaches beyond the last window."""
+        window = self.window
+        axes = zip(
+            window.spatial(self.conv.input_shape),
+            window.padding,
+            window.extent,
+            window.stride,
+            strict=True,
+        )
+        return [(n + sum(pads) - extent) % stride for n, pads, extent, stride in axes]
+
+    def output(self, x: Array, w: Array) -> Array:
+        window, w = self.window, jnp.moveaxis(w, (1, 0), (-2, -1))
+        y = self._slide(
+            self._last(x),
+            w,
+            window_strides=window.stride,
+            padding=window.padding,
+            rhs_dilation=window.dilation,
+        )
+        return jnp.moveaxis(y, -1, window.channel_axis)
+
+    def input(self, w: Array, y: Array) -> Array:
+        window, w = self.window, jnp.moveaxis(jnp.flip(w, range(2, w.ndim)), (0, 1), (-2, -1))
+        axes = zip(window.extent, window.padding, self._left_over(), strict=True)
+        x = self._slide(
+            self._last(y),
+            w,
+            window_strides=[1] * len(window.size),
+            padding=[(n - 1 - low, n - 1 - high + left) for n, (low, high), left in axes],
+            lhs_dilation=window.stride,
+            rhs_dilation=window.dilation,
+        )
+        return jnp.moveaxis(x, -1, window.channel_axis)
+
+    def weight(self, x: Array, y: Array) -> Array:
+        window = self.window
+        axes = zip(window.padding, self._left_over(), strict=True)
+        w = self._slide(
+            self._last(x).swapaxes(0, -1),
+            jnp.moveaxis(self._last(y), 0, -2),
+            window_strides=window.dilation,
+            padding=[(low, high - left) for (low, high), left in axes],
+            rhs_dilation=window.stride,
+        )
+        return jnp.moveaxis(w, -1, 0)

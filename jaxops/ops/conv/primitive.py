@@ -19,18 +19,13 @@ from jax.interpreters import ad, batching, mlir
 from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import widen
 from jaxops.ops.conv.forms import on_cpu
-from jaxops.ops.conv.native import Convolution, Native
+from jaxops.ops.conv.native import Convolution, Native, others
 
-_ROLES = ("input", "weight", "output")
 _conv_p = Primitive("jaxops_conv")
 
 
-def _others(wanted: str) -> list[str]:
-    return [role for role in _ROLES if role != wanted]
-
-
 def _bind(conv: Convolution, wanted: str, **given: Array) -> Array:
-    operands = varying_like([given[role] for role in _others(wanted)])
+    operands = varying_like([given[role] for role in others(wanted)])
     result: Array = _conv_p.bind(*operands, conv=conv, wanted=wanted)
     return result
 
@@ -63,11 +58,26 @@ def _abstract(a: Any, b: Any, **params: Any) -> Any:
     return jax.make_jaxpr(functools.partial(_native, **params))(a, b).out_avals[0]
 
 
-def _transpose(
-    position: int, cotangent: Array, a: Any, b: Any, *, conv: Convolution, wanted: str
-) -> Array:
-    given = dict(zip(_others(wanted), (a, b), strict=True)) | {wanted: cotangent}
-    return _bind(conv, _others(wanted)[position], **given)
+def _jvp(
+    primals: Sequence[Array], tangents: Sequence[Any], *, conv: Convolution, wanted: str
+) -> tuple[Array, Array]:
+    conv = dataclasses.replace(conv, is_differentiated=True)
+    bind, (a, b), (da, db) = (
+        functools.partial(_conv_p.bind, conv=conv, wanted=wanted),
+        primals,
+        tangents,
+    )
+    terms = [bind(*pair) for pair in ((da, b), (a, db)) if ad.Zero not in map(type, pair)]
+    return bind(a, b), functools.reduce(jnp.add, terms)
+
+
+def _transpose(cotangent: Any, a: Any, b: Any, *, conv: Convolution, wanted: str) -> list[Any]:
+    given = dict(zip(others(wanted), (a, b), strict=True))
+    known = given | {wanted: ad.instantiate_zeros(cotangent)}
+    return [
+        _bind(conv, role, **known) if ad.is_undefined_primal(x) else None
+        for role, x in given.items()
+    ]
 
 
 def _batch(
@@ -75,7 +85,7 @@ def _batch(
 ) -> tuple[Array, int]:
     """Fold the mapped axis into the images if they share one weight, else into the groups."""
     count = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
-    mapped = dict(zip(_others(wanted), zip(operands, axes, strict=True), strict=True))
+    mapped = dict(zip(others(wanted), zip(operands, axes, strict=True), strict=True))
     shares_weight = wanted != "weight" and mapped["weight"][1] is None
     images, groups = conv.input_shape[0], conv.groups
     folded = (
@@ -105,5 +115,6 @@ _conv_p.def_impl(_native)
 _conv_p.def_abstract_eval(_abstract)
 mlir.register_lowering(_conv_p, mlir.lower_fun(_native, multiple_results=False))
 mlir.register_lowering(_conv_p, _lower_for_cpu, platform="cpu")
-ad.defbilinear(_conv_p, functools.partial(_transpose, 0), functools.partial(_transpose, 1))
+ad.primitive_jvps[_conv_p] = _jvp
+ad.primitive_transposes[_conv_p] = _transpose
 batching.primitive_batchers[_conv_p] = _batch

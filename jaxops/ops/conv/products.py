@@ -12,6 +12,7 @@ from jaxops.core.checks import is_fixed
 from jaxops.core.meshes import unless_split
 from jaxops.ops.conv.native import Native
 from jaxops.ops.fusion import after
+from jaxops.ops.product_rules import summed_over_rows
 
 _MOST_REMADE = 2**21
 
@@ -60,7 +61,7 @@ class Product(Native):
         # Making a small ``x`` again costs less than keeping it through the whole backward pass.
         x = self._patches(_after(x, y) if is_fixed(x.size) and x.size <= _MOST_REMADE else x)
         if self.window.channels_last:
-            matrix = lax.collapse(y, 0, -1).T @ lax.collapse(x, 0, -1)
+            matrix = summed_over_rows(lax.collapse(y, 0, -1), lax.collapse(x, 0, -1))
         elif self._is_by_image():
             matrix = (lax.collapse(y, 2) @ lax.collapse(x, 2).mT).sum(0)
         else:

@@ -12,7 +12,6 @@ from jaxops.core import op
 from jaxops.core.checks import require
 from jaxops.core.promotion import inexact_dtype, matmul_precision, widen
 from jaxops.dtypes import DType
-from jaxops.ops.manipulation import require_at_least
 
 MATRIX_AXES = (-2, -1)
 
@@ -24,7 +23,7 @@ def as_matrices(
 ) -> Array:
     """A batch of matrices, in the dtype in which results of ``dtype`` are computed."""
     received = f"shape {list(x.shape)}"
-    require_at_least(2, **{argument: x})
+    require(x.ndim >= 2, argument, "have at least 2 dimensions", received)
     require(not square or x.shape[-2] == x.shape[-1], argument, "hold square matrices", received)
     return widen(x, inexact_dtype(x) if dtype is None else dtype)
 

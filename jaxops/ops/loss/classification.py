@@ -22,7 +22,6 @@ from jaxops.ops.activation import log_normalised, normalised_exp
 from jaxops.ops.dropout import check_rate
 from jaxops.ops.loss.common import log_normaliser, real_operands, reduce_loss, weighted
 from jaxops.ops.loss.labels import Targets, check_ids, class_axis
-from jaxops.ops.manipulation import require_at_least
 
 # The product of two unit vectors may round to just beyond 1, most of all in bfloat16.
 _LARGEST_ROUNDED_COSINE = 1 + 2**-6
@@ -182,7 +181,7 @@ def nll_loss(
     >>> F.nll_loss(jnp.array([[-1.0, -2.0], [-3.0, -4.0]]), jnp.array([1, 0])).tolist()
     2.5
     """
-    require_at_least(2, input=input)
+    require(input.ndim >= 2, "input", "have at least 2 dimensions", f"shape {list(input.shape)}")
     dtype, (log_p, weight) = real_operands(input=input, weight=weight)
     targets = Targets(label, log_p, class_axis(input, "input", 1), ignore_index)
     weights = targets.weights(weight, log_p.dtype)
@@ -200,7 +199,7 @@ def dice_loss(input: Array, label: Array, epsilon: Scalar = 1e-5) -> Array:
     >>> F.dice_loss(jnp.array([[0.25, 0.75]]), jnp.array([[1]]), epsilon=0.0).tolist()
     0.25
     """
-    require_at_least(2, input=input)
+    require(input.ndim >= 2, "input", "have at least 2 dimensions", f"shape {list(input.shape)}")
     dtype, (p,) = real_operands(input=input)
     targets, within = Targets(label, p, class_axis(p, "input", -1)), tuple(range(1, p.ndim))
     overlap = poison(targets.pick(p), targets.valid).sum(within)

@@ -9,10 +9,7 @@ from jaxops import dtypes
 from jaxops.core.checks import as_axis, as_int, require, require_real, require_shape
 from jaxops.core.indices import in_range, require_in_range
 from jaxops.core.staging import concrete
-from jaxops.ops.manipulation import require_at_least
-from jaxops.ops.value_checks import (
-    refuse_values,
-)
+from jaxops.ops.loss.common import refuse_values
 
 
 def check_ids(label: Any, scores: Any, axis: int = -1, ignore_index: int | None = None) -> None:
@@ -27,7 +24,7 @@ def check_ids(label: Any, scores: Any, axis: int = -1, ignore_index: int | None 
 
 
 def class_axis(scores: Array, argument: str, axis: int) -> int:
-    require_at_least(1, **{argument: scores})
+    require(scores.ndim, argument, "have at least one dimension", "a 0-d array")
     along = as_axis(axis, scores.ndim)
     has_classes = scores.shape[along] or not all(scores.shape[:along] + scores.shape[along + 1 :])
     require(has_classes, argument, "have at least one class", f"shape {list(scores.shape)}")

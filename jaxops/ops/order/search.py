@@ -16,7 +16,6 @@ from jaxops.core.checks import (
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import in_range, poison, require_in_range
 from jaxops.core.promotion import is_python_number, result_dtype
-from jaxops.ops.manipulation import require_at_least
 from jaxops.ops.order.forms import pick
 from jaxops.ops.order.keys import to_keys
 
@@ -73,7 +72,7 @@ def searchsorted(
     """
     require_real(sorted_sequence=sorted_sequence, values=values)
     require_choice(side, "side", None, "left", "right")
-    require_at_least(1, sorted_sequence=sorted_sequence)
+    require(sorted_sequence.ndim, "sorted_sequence", "have at least one dimension", "a 0-d array")
     *batch, length = sorted_sequence.shape
     rule = f"match sorted_sequence, of shape {[*batch, length]}, in all axes but the last"
     require(not batch or list(values.shape[:-1]) == batch, "values", rule, list(values.shape))

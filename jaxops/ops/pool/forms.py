@@ -70,7 +70,9 @@ def window_sums(x: Array, window: Window, scale: float = 1) -> Array:
             return native(x)
         # With weights that LLVM can see to be 1, the loop comes out three times slower.
         w = lax.optimization_barrier(jnp.full((channels, 1, *window.size), scale, x.dtype))
-        return convolve(Convolution(window, channels, x.shape, w.shape, None), x, w)
+        return convolve(
+            Convolution(window, channels, x.shape, w.shape, None, keeps_layout=True), x, w
+        )
 
     sums: Array = lax.platform_dependent(x, cpu=tuned, default=native)
     return sums

@@ -18,13 +18,10 @@ from jaxops.ops.random import (
     check_interval,
     check_std,
     random_op,
+    require_values,
     shifted_normal,
 )
-from jaxops.ops.random.discrete import coin_flips, whole_numbers
-from jaxops.ops.value_checks import (
-    require_probability,
-    require_values,
-)
+from jaxops.ops.random.discrete import coin_flips, require_probability, whole_numbers
 
 
 def _require_inexact(x: Array) -> None:
