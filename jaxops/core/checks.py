@@ -23,6 +23,12 @@ def require_choice(value: Any, argument: str, *choices: Any) -> None:
     require(value in choices, argument, f"be one of {', '.join(map(repr, choices))}", repr(value))
 
 
+def require_at_least(ndim: int, **operands: Array) -> None:
+    for name, x in operands.items():
+        rule = f"have at least {ndim} dimension{'s' * (ndim > 1)}"
+        require(x.ndim >= ndim, name, rule, f"shape {list(x.shape)}")
+
+
 def require_shape(x: Array | None, argument: str, shape: Sequence[int], why: str) -> None:
     """Check the shape of an array that may be absent."""
     if x is not None and x.shape != tuple(shape):

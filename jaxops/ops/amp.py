@@ -21,9 +21,8 @@ from jaxops.core.definition import Arguments
 from jaxops.core.meshes import AxisName, require_axis_name
 from jaxops.core.promotion import result_dtype, widen
 from jaxops.core.staging import concrete
-from jaxops.dtypes import DType
-from jaxops.ops.bounds import bounds
 from jaxops.ops.numerics import true_divide
+from jaxops.ops.sums import total
 
 
 def float_leaves(tree: Any, argument: str) -> list[Array]:
@@ -90,23 +89,22 @@ def check_finite_and_unscale(
     """
     divisor = _as_scale(scale, "scale")
 
-    def unscaled(x: Array, dtype: DType, rounded: bool) -> Array:
-        quotient = true_divide(widen(x, dtype), widen(divisor, dtype))
-        return quotient.astype(dtype) if rounded else quotient
+    def unscaled(x: Array) -> Array:
+        quotient = true_divide(widen(x, result_dtype(x)), widen(divisor, result_dtype(x)))
+        return quotient if master_grad else quotient.astype(result_dtype(x))
 
-    def overflows(x: Array) -> Array:
-        # Only the largest element need be tried, and maxima are quicker than a boolean reduction.
-        dtype = result_dtype(x)
-        low, high = bounds(widen(lax.stop_gradient(x), dtype), range(x.ndim))
-        peak = jnp.maximum(high, -low)
-        return ~jnp.isfinite(unscaled(peak, dtype, rounded=True))
+    def overflows(x: Array, result: Array) -> Array:
+        # Reading the result lets XLA write it over a donated x. A sum is the quickest reduction.
+        values = widen(lax.stop_gradient(result).astype(result_dtype(x)), result_dtype(x))
+        return jnp.isnan(total(values - values, range(x.ndim), keepdims=False))
 
-    flags = (overflows(x) for x in float_leaves(xs, "xs") if x.size)
+    originals, results = float_leaves(xs, "xs"), jax.tree.map(unscaled, xs)
+    flags = map(overflows, originals, jax.tree.leaves(results))
     found = functools.reduce(jnp.logical_or, flags, jnp.zeros((), bool))
     if axis_name is not None:
         require_axis_name(axis_name)
         found = lax.psum(found.astype(dtypes.int32), axis_name) > 0
-    return jax.tree.map(lambda x: unscaled(x, result_dtype(x), not master_grad), xs), found
+    return results, found
 
 
 class LossScaling(NamedTuple):

@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad
 
 from jaxops import dtypes
 from jaxops.core import Scalar, op
@@ -19,6 +18,7 @@ from jaxops.core.promotion import inexact_dtype, result_dtype, widen
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.ops import octets
 from jaxops.ops.octets import Combine
+from jaxops.ops.primitives import batch_in_front, define
 from jaxops.ops.reduction import index_dtype, overflow_check, total_dtype
 
 _ROWS_AT_ONCE = 8  # enough to fill a vector, and few enough for XLA to compile the loop whole
@@ -59,18 +59,12 @@ def _sums_in_runs(x: Array, axis: int, reverse: bool) -> Array:
 
 
 # The transpose that JAX would derive from the masks is several times slower.
-_sums_p = Primitive("jaxops_running_sums")
-_sums_p.def_impl(_sums_in_runs)
-_sums_p.def_abstract_eval(lambda x, **_: x)
-mlir.register_lowering(_sums_p, mlir.lower_fun(_sums_in_runs, multiple_results=False))
+_sums_p = define("jaxops_running_sums", _sums_in_runs, result_type=lambda x, **_: x)
 ad.deflinear2(
     _sums_p,
     lambda cotangent, _, axis, reverse: [_sums_p.bind(cotangent, axis=axis, reverse=not reverse)],
 )
-batching.primitive_batchers[_sums_p] = lambda operands, axes, **options: (
-    _sums_p.bind(jnp.moveaxis(operands[0], axes[0], 0), **options),
-    0,
-)
+batch_in_front(_sums_p)
 
 
 def running(combine: Combine, identity: Any, xs: Any, axis: int, in_order: bool = False) -> Any:

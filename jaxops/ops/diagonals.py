@@ -13,6 +13,7 @@ from jaxops.core.checks import (
     as_axis,
     as_int,
     require,
+    require_at_least,
     require_broadcasts_to,
     require_dtype,
     require_rank,
@@ -20,7 +21,7 @@ from jaxops.core.checks import (
 from jaxops.core.convert import require_fits
 from jaxops.dtypes import DTypeLike
 from jaxops.ops.creation import as_filler, filler_check
-from jaxops.ops.manipulation import cast, require_at_least
+from jaxops.ops.manipulation import cast
 from jaxops.ops.repetition import ragged_ranges
 
 

@@ -46,6 +46,11 @@ def fenced(fn: Callable[..., Array], *operands: Array) -> Array:
     return value
 
 
+def stored(x: Array) -> Array:
+    """``x``, computed once and copied, for where its readers cannot all be fenced together."""
+    return fenced(lambda x: x, x)
+
+
 def once(fn: Callable[..., Array], *operands: Array) -> Array:
     """``fenced`` on CPU, for code that runs on every platform."""
     result: Array = lax.platform_dependent(*operands, cpu=functools.partial(fenced, fn), default=fn)

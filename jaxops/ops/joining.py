@@ -7,8 +7,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxops.core import op
-from jaxops.core.checks import as_axis, as_int, as_ints, as_list, require, require_rank
-from jaxops.ops.manipulation import concat, has_many_slices, require_at_least, unbind
+from jaxops.core.checks import (
+    as_axis,
+    as_int,
+    as_ints,
+    as_list,
+    require,
+    require_at_least,
+    require_rank,
+)
+from jaxops.ops.manipulation import concat, has_many_slices, unbind
 
 
 def _parts(x: Sequence[Array]) -> list[Array]:

@@ -39,7 +39,7 @@ def _check_ids(a: Arguments) -> None:
 def _valid_ids(x: Array, weight: Array) -> tuple[Array, Array]:
     require_integer(x=x)
     require_rank(weight, "weight", 2)
-    return in_range(x, "x", 0, len(weight))
+    return in_range(x, "x", 0, weight.shape[0])
 
 
 def _uses(ids: Array, rows: int) -> Array:

@@ -20,6 +20,7 @@ from jaxops.core.checks import (
     as_ints,
     as_list,
     require,
+    require_at_least,
     require_broadcasts_to,
     require_shape,
 )
@@ -30,12 +31,6 @@ from jaxops.core.staging import concrete
 from jaxops.dtypes import DTypeLike
 
 _MANY_SLICES = 16
-
-
-def require_at_least(ndim: int, **operands: Array) -> None:
-    for name, x in operands.items():
-        rule = f"have at least {ndim} dimension{'s' * (ndim > 1)}"
-        require(x.ndim >= ndim, name, rule, f"shape {list(x.shape)}")
 
 
 def _fill_in_unknown(sizes: Sequence[int], missing: int) -> list[int]:

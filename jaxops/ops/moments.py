@@ -10,43 +10,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxops.core.checks import is_fixed
-from jaxops.core.meshes import AxisName, unless_split
+from jaxops.core.meshes import AxisName
 from jaxops.ops.fusion import apart
-
-# Handing a sum to other threads takes longer than adding this many numbers in rows this long.
-_MOST_SERIAL, _LEAST_ROW = 2**17, 128
-
-
-def _sum(x: Array, axes: tuple[int, ...]) -> Array:
-    return x.sum(axes, keepdims=True)
-
-
-def _quick_sum(x: Array, axes: tuple[int, ...]) -> Array:
-    """``_sum``, on one CPU thread if that is sooner done. It has no transpose."""
-    first = max({-1, *range(x.ndim)} - set(axes)) + 1
-    if not is_fixed(x.size) or x.size > _MOST_SERIAL or math.prod(x.shape[first:]) < _LEAST_ROW:
-        return _sum(x, axes)
-
-    def serial(x: Array) -> Array:
-        # A second operand keeps the sum in a plain loop. If it is no float, that is vectorised.
-        rows = lax.collapse(x, first)
-        sums, zeros = lax.reduce(
-            (rows, jnp.zeros_like(rows, np.int8)),
-            (x.dtype.type(0), np.int8(0)),
-            lambda a, b: (a[0] + b[0], a[1] | b[1]),
-            [first],
-        )
-        return _sum(jnp.expand_dims(jnp.where(zeros == 0, sums, 0), range(first, x.ndim)), axes)
-
-    plain = functools.partial(_sum, axes=axes)
-    alone = functools.partial(lax.platform_dependent, cpu=serial, default=plain)
-    sums: Array = unless_split(x, alone=alone, split=plain)
-    return sums
+from jaxops.ops.sums import spread, total
 
 
 class Pool(NamedTuple):
@@ -57,7 +26,7 @@ class Pool(NamedTuple):
     group: tuple[int, int] | None = None
     """An axis, and how many neighbours along it are pooled too."""
 
-    def mean(self, x: Array, total: Callable[..., Array] = _sum) -> Array:
+    def mean(self, x: Array) -> Array:
         count = math.prod(x.shape[axis] for axis in self.axes)
         mean = total(x, self.axes) / max(count, 1)
         if self.group is not None:
@@ -75,8 +44,8 @@ def _recomputed(linear: Callable[..., Any], *operands: Any) -> Any:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def moments(x: Array, pool: Pool) -> tuple[Array, Array]:
     """The mean and the biased variance, in shapes that broadcast against ``x``."""
-    mean = pool.mean(x, _quick_sum)
-    return mean, pool.mean(jnp.square(x - apart(mean, 1)), _quick_sum)
+    mean = pool.mean(x)
+    return mean, pool.mean(jnp.square(x - apart(mean, 1)))
 
 
 @moments.defjvp
@@ -120,19 +89,21 @@ def _rescaled_jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Arra
         if dx is not None:
             terms.append(_times(_times(dx, scale, 4), weight, 4))
         if d_scale is not None:
-            terms.append(_times(_shifted(x, mean, 5), weight, 5) * d_scale)
+            terms.append(_times(_shifted(x, mean, 5), weight, 5) * spread(d_scale, x.shape))
         if d_weight is not None:
-            terms.append(_times(_shifted(x, mean, 6), scale, 6) * d_weight)
-        if d_mean is not None:
-            terms.append(_times(-scale * d_mean, weight, 7))
+            terms.append(_times(_shifted(x, mean, 6), scale, 6) * spread(d_weight, x.shape))
+        shift = None if d_mean is None else -scale * d_mean
+        if shift is not None and d_bias is not None and weight is None:  # one sum serves both
+            shift, d_bias = shift + d_bias, None
+        if shift is not None:
+            terms.append(_times(spread(shift, x.shape), weight, 7))
         if d_bias is not None:
-            terms.append(d_bias)
-        # Smallest first, so that two terms of one shape transpose into one sum.
-        return functools.reduce(jnp.add, reversed(terms))
+            terms.append(spread(d_bias, x.shape))
+        return functools.reduce(jnp.add, terms)
 
     y = rescaled(*primals)
     moving = [None if isinstance(t, SymbolicZero) else t for t in tangents]
-    return y, jnp.broadcast_to(_recomputed(linear, primals[:4], moving), y.shape)
+    return y, _recomputed(linear, primals[:4], moving)
 
 
 rescaled.defjvp(_rescaled_jvp, symbolic_zeros=True)

@@ -1,14 +1,11 @@
 """Normalisation."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
 
 from jaxops import dtypes
 from jaxops.core import Scalar, nn_op, op
@@ -16,7 +13,6 @@ from jaxops.core.checks import (
     as_int,
     as_ints,
     as_scalar,
-    is_fixed,
     require,
     require_float,
     require_shape,
@@ -28,8 +24,6 @@ from jaxops.ops.moments import Pool, moments, rescaled
 from jaxops.ops.pool.forms import window_sums
 from jaxops.ops.unary import inverse_sqrt
 from jaxops.ops.windows import channel_axis_of, window_along
-
-_LEAST_FUSED_ROWS = 4096  # YNNPACK takes no operation on fewer numbers
 
 
 def _shaped(x: Array, shape: Sequence[int], *parameters: Array | None) -> list[Any]:
@@ -61,36 +55,6 @@ def _channel_shape(x: Array, axis: int, **parameters: Array | None) -> list[int]
     return [size if i == axis else 1 for i, size in enumerate(x.shape)]
 
 
-def _rows_normalised(
-    pool: Pool, x: Array, epsilon: Array, weight: Array | None, bias: Array | None
-) -> Array:
-    mean, variance = moments(x, pool)
-    return rescaled(x, mean, inverse_sqrt(variance + epsilon), weight, bias)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _rows_in_one_pass(
-    pool: Pool, x: Array, epsilon: Array, weight: Array | None, bias: Array | None
-) -> Array:
-    """The plain formula. With enough rows, and if no gradient needs its parts, it is one kernel."""
-    centred = x - pool.mean(x)
-    y = centred * jax.lax.rsqrt(pool.mean(centred * centred) + epsilon)
-    y = y if weight is None else y * weight
-    return y if bias is None else y + bias
-
-
-def _rows_jvp(pool: Pool, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
-    moves = {i: t for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero | None)}
-
-    def moved(values: dict[int, Array]) -> Array:
-        return _rows_normalised(pool, *(values.get(i, p) for i, p in enumerate(primals)))
-
-    return jax.jvp(moved, [{i: primals[i] for i in moves}], [moves])
-
-
-_rows_in_one_pass.defjvp(_rows_jvp, symbolic_zeros=True)
-
-
 @nn_op(aliases=["layer_norm"])
 def layer_norm(
     x: Array,
@@ -108,10 +72,10 @@ def layer_norm(
     """
     require_float(x=x)
     axes, wide = _trailing_axes(x, normalized_shape, weight=weight, bias=bias), widen(x, x.dtype)
-    eps, rows = as_scalar(epsilon, "epsilon", wide.dtype), math.prod(x.shape[: axes[0]])
+    mean, variance = moments(wide, Pool(axes))
+    inverse = inverse_sqrt(variance + as_scalar(epsilon, "epsilon", wide.dtype))
     affine = _shaped(wide, x.shape[axes[0] :], weight, bias)
-    form = _rows_in_one_pass if is_fixed(rows) and rows >= _LEAST_FUSED_ROWS else _rows_normalised
-    return form(Pool(axes), wide, eps, *affine).astype(x.dtype)
+    return rescaled(wide, mean, inverse, *affine).astype(x.dtype)
 
 
 @nn_op

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxops.ops.partials import with_partials
@@ -39,16 +38,3 @@ def scale_gradient(x: Array, factor: Array) -> Array:
 
 
 scale_gradient.defjvps(lambda dx, _, x, factor: dx * factor, None)
-
-
-def stored(x: Array) -> Array:
-    """``x``, computed once. XLA's CPU backend would compute it again in each fusion that reads it.
-
-    In JAX 0.10 it fuses through a barrier, but not out of a branch that it cannot foresee. The
-    branch copies ``x``, which ``fusion.fenced`` does not.
-    """
-
-    def branch(x: Array) -> Array:
-        return lax.cond(lax.optimization_barrier(np.True_), lambda x: x, jnp.zeros_like, x)
-
-    return lax.platform_dependent(x, cpu=branch, default=lax.optimization_barrier)

@@ -18,18 +18,18 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.export import is_symbolic_dim
-from jax.extend.core import Literal, Primitive, jaxpr_as_fun
-from jax.interpreters import ad, batching, mlir
+from jax.extend.core import Literal, jaxpr_as_fun
+from jax.interpreters import ad, batching
 
 from jaxops import dtypes
 from jaxops.core.checks import is_fixed
 from jaxops.dtypes import DType
+from jaxops.ops.primitives import Target, define
 
 Axes: TypeAlias = tuple[int, ...]
 
 _LEAST_FOR_KERNEL = 2**10  # elements in the larger operand
 _LEAST_TO_ARRANGE = 2**12  # elements in the smaller operand
-_dot_p = Primitive("jaxops_dot")
 
 
 def with_tuned_products(fn: Callable[..., Array], dtype: DType, *operands: Array) -> Array:
@@ -135,16 +135,13 @@ def _over_rows(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> 
     return summed_over_rows(a, b, params["precision"]).reshape(shape)
 
 
-def _lower_on_cpu(context: Any, *operands: Any, **params: Any) -> Any:
-    (a, b), (a_summed, _) = context.avals_in, params["dimension_numbers"][0]
-    is_alone = getattr(context.module_context.axis_context, "num_devices", 1) == 1
-    is_large = is_fixed(a.size, b.size) and min(a.size, b.size) >= _LEAST_TO_ARRANGE
-    form: Callable[..., Any] = _native
+def _on_cpu(target: Target, a: Array, b: Array, **params: Any) -> Any:
     if a.dtype != dtypes.float32:
-        form = _half
-    elif is_alone and is_large and a_summed and a.ndim - 1 not in a_summed:
-        form = _over_rows
-    return mlir.lower_fun(form, multiple_results=False)(context, *operands, **params)
+        return _half(a, b, **params)
+    a_summed, _ = params["dimension_numbers"][0]
+    is_large = is_fixed(a.size, b.size) and min(a.size, b.size) >= _LEAST_TO_ARRANGE
+    gains = target.is_alone and is_large and a_summed and a.ndim - 1 not in a_summed
+    return (_over_rows if gains else _native)(a, b, **params)
 
 
 def _abstract(a: Any, b: Any, **params: Any) -> Any:
@@ -171,9 +168,6 @@ def _batch(
     return _swapping_products(mapped, operands, operands[0].dtype), 0
 
 
-_dot_p.def_impl(_native)
-_dot_p.def_abstract_eval(_abstract)
-mlir.register_lowering(_dot_p, mlir.lower_fun(_native, multiple_results=False))
-mlir.register_lowering(_dot_p, _lower_on_cpu, platform="cpu")
+_dot_p = define("jaxops_dot", _native, _on_cpu, result_type=_abstract)
 ad.defbilinear(_dot_p, functools.partial(_transpose, 0), functools.partial(_transpose, 1))
 batching.primitive_batchers[_dot_p] = _batch

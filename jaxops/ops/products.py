@@ -14,6 +14,7 @@ from jaxops.core.checks import (
     as_axis,
     as_int,
     as_scalar,
+    is_fixed,
     require,
     require_broadcastable,
     require_broadcasts_to,
@@ -25,6 +26,7 @@ from jaxops.core.promotion import inexact_dtype, matmul_precision, result_dtype,
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.ops.fusion import afresh
 from jaxops.ops.product_rules import with_tuned_products
+from jaxops.ops.sums import WIDE, spread
 
 _FIRST_OF_THREE = 9
 """Paddle's default ``axis`` for ``cross``, which stands for the first axis of size 3."""
@@ -197,7 +199,8 @@ def linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
     y = wide_matmul(x, weight, dtype)
     if bias is not None:
         require_broadcasts_to(bias, "bias", y.shape)
-        y = y + bias.astype(y.dtype)
+        is_wide = y.ndim > 1 and is_fixed(y.shape[-1]) and y.shape[-1] >= WIDE
+        y = y + (spread(bias.astype(y.dtype), y.shape) if is_wide else bias.astype(y.dtype))
     return y.astype(dtype)
 
 

@@ -13,13 +13,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops.core import Axes, Shape, inplace, op, publish
-from jaxops.core.checks import as_axes, as_axis, as_int, as_ints, require
+from jaxops.core.checks import as_axes, as_axis, as_int, as_ints, require, require_at_least
 from jaxops.core.convert import host_array
 from jaxops.core.handles import Handle
 from jaxops.core.keywords import accepting
 from jaxops.core.promotion import elementwise
 from jaxops.ops import manipulation
-from jaxops.ops.manipulation import permuted, require_at_least, resolved_shape
+from jaxops.ops.manipulation import permuted, resolved_shape
 
 
 @publish("transpose", "swapaxes", "swapdims", method=True)

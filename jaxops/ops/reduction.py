@@ -24,6 +24,7 @@ from jaxops.core.promotion import floatwise, inexact_dtype, result_dtype, widen
 from jaxops.core.staging import concrete
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.errors import IntegerOverflowError
+from jaxops.ops import sums
 from jaxops.ops.bounds import extreme, has_long_rows
 from jaxops.ops.numerics import finite_peak, true_divide
 
@@ -71,9 +72,9 @@ def sum(
     """
     if isinstance(dtype, bool):  # PyTorch's order, sum(x, dim, keepdim), which Paddle accepts too
         return sum(x, axis, keepdim=dtype)
-    total = total_dtype(x, dtype)
-    wide = widen(x.astype(total), total)
-    return wide.sum(as_axes(axis, x.ndim), wide.dtype, keepdims=keepdim).astype(total)
+    result = total_dtype(x, dtype)
+    wide = widen(x.astype(result), result)
+    return sums.total(wide, as_axes(axis, x.ndim), keepdim).astype(result)
 
 
 @op(check=overflow_check(np.prod, as_axes))
@@ -141,7 +142,7 @@ def count_nonzero(x: Array, axis: Axes = None, keepdim: bool = False) -> Array:
 
 
 def _average(x: Array, axes: tuple[int, ...], keepdims: bool, count: float) -> Array:
-    return true_divide(x.sum(axes, keepdims=keepdims), jnp.asarray(count, x.dtype))
+    return true_divide(sums.total(x, axes, keepdims), jnp.asarray(count, x.dtype))
 
 
 @op
@@ -181,7 +182,7 @@ def _variance(x: Array, axis: Axes, keepdim: bool, correction: float) -> Array:
     # Measured from one of the values, the mean is small and so is its rounding error.
     first = x[tuple(slice(1 if i in axes else None) for i in range(x.ndim))]
     offsets = x - lax.stop_gradient(first)
-    centred = offsets - _average(offsets, axes, True, count)
+    centred = offsets - sums.spread(_average(offsets, axes, True, count), x.shape)
     return _average(centred * centred, axes, keepdim, builtins.max(count - correction, 0))
 
 

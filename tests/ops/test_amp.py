@@ -69,3 +69,12 @@ def test_overflow_in_the_division_sets_the_flag():
 def test_the_rule_of_loss_scaling(found, before, frozen, after):
     x, *state = update(np.nan if found else 3.0, found, *before, 3, 2, stop_update=frozen)
     assert x == (0 if found else 3) and tuple(state) == after
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, 3e38])
+@pytest.mark.parametrize("place", [0, 12345, -1])
+def test_one_bad_value_is_found_in_a_large_array(bad, place):
+    x = np.full((150, 200), 1e37, np.float32)  # their sum overflows, and that is no fault
+    assert not unscale([x], 0.5)[1]
+    x.flat[place] = bad
+    assert unscale([x], 0.5)[1]

@@ -156,6 +156,11 @@ def test_each_form_of_column_mask(x64, causal, width):
     assert_close(F.flashmask_attention(*args, **options), by_columns(*args, **options))
 
 
+def test_a_single_key_that_is_masked_gives_zeros(x64):
+    out = F.scaled_dot_product_attention(*operands(3, 1), attn_mask=np.zeros((3, 1), bool))
+    assert out.size and not out.any()
+
+
 def test_a_window_with_two_sides(x64):
     qkv = operands(6, 6)
     assert_close(F.flashmask_attention(*qkv, window_size=(2, 1)), reference(*qkv, band(6, 6, 2, 1)))

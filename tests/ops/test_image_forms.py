@@ -60,8 +60,9 @@ def test_many_rows_are_normalised_like_a_few():
         np.testing.assert_allclose(got[:50], want, rtol=1e-5, atol=1e-5)
 
 
-def test_sums_on_one_thread_match():
-    x = np.random.default_rng(0).normal(100, 1, (3, 2, 7, 19)).astype(f32)
+@pytest.mark.parametrize("shape", [(9, 4, 23, 24), (700, 24, 1, 1)])
+def test_a_large_batch_far_from_zero(shape):
+    x = np.random.default_rng(0).normal(100, 1, shape).astype(f32)
     exact = x.astype(float)
     want = (exact - exact.mean((0, 2, 3), keepdims=True)) / exact.std((0, 2, 3), keepdims=True)
     got = F.batch_norm(x, None, None, training=True, epsilon=0.0)

@@ -18,6 +18,8 @@ from jaxops.core.staging import concrete
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.ops.bits import unit_uniform
 from jaxops.ops.exponentials import quick_exp
+from jaxops.ops.fusion import apart
+from jaxops.ops.sums import total_exp
 
 _LEAST_ROWS_FOR_ONE_KERNEL = 4096  # on CPU; with fewer, plain loops give a quicker gradient
 
@@ -30,15 +32,11 @@ def _logits(x: Array, axis: int, dtype: DTypeLike | None) -> tuple[Array, tuple[
     return widen(x.astype(result), result), as_axes(as_int(axis, "axis"), x.ndim), result
 
 
-def _shifted(x: Array, axes: tuple[int, ...]) -> Array:
-    # With no select for infinite peaks, XLA's CPU backend makes one kernel of all that follows.
-    return x - lax.expand_dims(lax.reduce_max(x, axes), axes)
-
-
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def normalised_exp(x: Array, axes: tuple[int, ...]) -> Array:
     """Softmax of a float32 or float64 array."""
-    weights = jnp.exp(_shifted(x, axes))
+    # With no select for infinite peaks, XLA's CPU backend makes one kernel of all this.
+    weights = jnp.exp(x - lax.expand_dims(lax.reduce_max(x, axes), axes))
     return weights / weights.sum(axes, keepdims=True)
 
 
@@ -65,8 +63,8 @@ def centred(weights: Array, dx: Array, axes: tuple[int, ...], scale: Array | int
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def log_normalised(x: Array, axes: tuple[int, ...]) -> Array:
     """Log-softmax of a float32 or float64 array."""
-    shifted = _shifted(x, axes)
-    return shifted - jnp.log(jnp.exp(shifted).sum(axes, keepdims=True))
+    peak = lax.expand_dims(lax.reduce_max(x, axes), axes)
+    return (x - apart(peak, 1)) - jnp.log(total_exp(x - peak, axes))
 
 
 @log_normalised.defjvp

@@ -74,7 +74,12 @@ def _softmax_factors(scores: Array) -> tuple[Array, Array]:
     carry the whole derivative. With no select here, XLA's CPU backend joins both products to this.
     """
     limits = jnp.finfo(scores.dtype)
-    weights = jnp.exp(scores - lax.reduce(scores, limits.min, lax.max, (1,))[:, None])
+    peak = lax.reduce(scores, limits.min, lax.max, (1,))
+    if (
+        not is_fixed(scores.shape[1]) or scores.shape[1] == 1
+    ):  # XLA drops the reduction, and its floor
+        peak = jnp.maximum(peak, limits.min)
+    weights = jnp.exp(scores - peak[:, None])
     total = weights.sum(1, keepdims=True)  # 0, or at least 1
     return weights, total / (total * total + limits.eps**2)
 

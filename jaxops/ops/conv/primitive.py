@@ -10,18 +10,15 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching
 
 from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import widen
 from jaxops.ops.conv.forms import on_cpu
 from jaxops.ops.conv.native import Convolution, Native, others
-
-_conv_p = Primitive("jaxops_conv")
+from jaxops.ops.primitives import Target, define
 
 
 def _bind(conv: Convolution, wanted: str, **given: Array) -> Array:
@@ -44,18 +41,9 @@ def _native(a: Array, b: Array, *, conv: Convolution, wanted: str) -> Any:
     return getattr(Native(conv), wanted)(a, b)
 
 
-def _tuned(a: Array, b: Array, *, conv: Convolution, wanted: str) -> Any:
+def _tuned(target: Target, a: Array, b: Array, *, conv: Convolution, wanted: str) -> Any:
+    conv = dataclasses.replace(conv, is_exported=target.is_exported)
     return on_cpu(conv, wanted, widen(a, a.dtype), widen(b, b.dtype)).astype(a.dtype)
-
-
-def _lower_for_cpu(context: Any, a: Any, b: Any, *, conv: Convolution, wanted: str) -> Any:
-    is_exported = context.module_context.lowering_parameters.for_export
-    conv = dataclasses.replace(conv, is_exported=is_exported)
-    return mlir.lower_fun(_tuned, multiple_results=False)(context, a, b, conv=conv, wanted=wanted)
-
-
-def _abstract(a: Any, b: Any, **params: Any) -> Any:
-    return jax.make_jaxpr(functools.partial(_native, **params))(a, b).out_avals[0]
 
 
 def _jvp(
@@ -111,10 +99,7 @@ def _batch(
     return _bind(folded, wanted, **{role: fold(role) for role in mapped}).reshape(unfolded), axis
 
 
-_conv_p.def_impl(_native)
-_conv_p.def_abstract_eval(_abstract)
-mlir.register_lowering(_conv_p, mlir.lower_fun(_native, multiple_results=False))
-mlir.register_lowering(_conv_p, _lower_for_cpu, platform="cpu")
+_conv_p = define("jaxops_conv", _native, _tuned)
 ad.primitive_jvps[_conv_p] = _jvp
 ad.primitive_transposes[_conv_p] = _transpose
 batching.primitive_batchers[_conv_p] = _batch

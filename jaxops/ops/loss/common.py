@@ -16,6 +16,7 @@ from jaxops.ops.activation import log_sigmoid
 from jaxops.ops.exponentials import quick_exp
 from jaxops.ops.fusion import afresh
 from jaxops.ops.numerics import finite_peak
+from jaxops.ops.sums import total, total_exp
 
 
 def real_operands(**operands: Array | None) -> tuple[DType, list[Any]]:
@@ -34,12 +35,15 @@ def elementwise_operands(**operands: Array | None) -> tuple[DType, list[Any]]:
 def reduce_loss(losses: Array, reduction: str, weights: Array | None = None) -> Array:
     """Apply ``reduction``. A mean divides by the total of ``weights``, and is 0 if that is."""
     require_choice(reduction, "reduction", "mean", "sum", "none")
-    if reduction != "mean":
-        return losses.sum() if reduction == "sum" else losses
+    if reduction == "none":
+        return losses
+    summed = total(losses, range(losses.ndim), keepdims=False)
+    if reduction == "sum":
+        return summed
     if weights is None:
-        return losses.mean()
-    total = weights.sum()
-    return losses.sum() / jnp.where(total == 0, 1, total)
+        return summed / jnp.asarray(losses.size, summed.dtype)
+    weight = weights.sum()
+    return summed / jnp.where(weight == 0, 1, weight)
 
 
 def refuse_values(x: Any, argument: str, rule: str, is_bad: Callable[[Any], Any]) -> None:
@@ -77,7 +81,7 @@ def logistic_losses(logit: Array) -> tuple[Array, Array]:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _log_total(axis: int, scores: Array, peak: Array, counted: Array) -> Array:
-    return jnp.where(counted, jnp.log(jnp.exp(scores - peak).sum(axis, keepdims=True)), 0)
+    return jnp.where(counted, jnp.log(total_exp(scores - peak, [axis])), 0)
 
 
 @_log_total.defjvp

@@ -7,16 +7,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
 
 from jaxops import dtypes
 from jaxops.core.checks import is_fixed
 from jaxops.core.meshes import unless_split, varying_like
+from jaxops.ops.primitives import Target, batch_in_front, define
 
 _LANES = 32  # rows that a network sorts at once
 _NETWORK_LEAST_SIZE = 2**15  # below this, a network does not repay its compilation
@@ -124,26 +122,18 @@ def positions_primitive(
 ) -> Callable[..., Array]:
     """A function from keys to int32 positions: ``k`` for each row if that is given, or else all.
 
-    A primitive hides 64-bit words from transforms, so ``on_cpu`` may use them while x64 is off.
+    ``on_cpu`` may use 64-bit words while x64 is off.
     """
 
     def result_type(keys: Any, k: int | None = None) -> Any:
         shape = keys.shape if k is None else (*keys.shape[:-1], k)
         return keys.update(shape=shape, dtype=dtypes.int32, weak_type=False)
 
-    def lower_for_cpu(context: Any, keys: Any, **options: Any) -> Any:
-        with jax.enable_x64(True):
-            return mlir.lower_fun(on_cpu, multiple_results=False)(context, keys, **options)
+    def tuned(_: Target, keys: Array, **options: Any) -> Array:
+        return on_cpu(keys, **options)
 
-    primitive = Primitive(name)
-    primitive.def_impl(native)
-    primitive.def_abstract_eval(result_type)
-    mlir.register_lowering(primitive, mlir.lower_fun(native, multiple_results=False))
-    mlir.register_lowering(primitive, lower_for_cpu, platform="cpu")
-    batching.primitive_batchers[primitive] = lambda operands, axes, **options: (
-        primitive.bind(jnp.moveaxis(operands[0], axes[0], 0), **options),
-        0,
-    )
+    primitive = define(name, native, tuned, result_type=result_type, needs_x64=True)
+    batch_in_front(primitive)
     return primitive.bind
 
 

@@ -11,7 +11,7 @@ from jaxops import dtypes
 from jaxops.core.meshes import unless_split
 from jaxops.ops import octets
 from jaxops.ops.bounds import paired_bounds
-from jaxops.ops.numerics import stored
+from jaxops.ops.fusion import stored
 from jaxops.ops.order.forms import (
     network_pays,
     pick,

@@ -14,8 +14,8 @@ from jaxops import dtypes
 from jaxops.ops.bounds import extreme
 from jaxops.ops.conv.native import Convolution
 from jaxops.ops.conv.primitive import convolve
+from jaxops.ops.linear_maps import linear_map
 from jaxops.ops.sliding import Combine, slide, spread
-from jaxops.ops.vision.linear import linear_map
 from jaxops.ops.windows import MAX_UNROLLED_TAPS, Window
 
 _NOWHERE = dtypes.int32.type(2**31 - 1)

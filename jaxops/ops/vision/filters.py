@@ -12,8 +12,8 @@ from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.ops.fusion import once, unabsorbed
+from jaxops.ops.linear_maps import linear_map
 from jaxops.ops.picking import taken
-from jaxops.ops.vision.linear import linear_map
 
 Table: TypeAlias = np.ndarray[Any, Any]
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops.ops.vision.linear import linear_map
+from jaxops.ops.linear_maps import linear_map
 
 NO_ROW = np.iinfo(np.int32).max
 """The row of a pixel outside its image. It reads as a fill value, and writes to it are dropped."""

@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops.core.meshes import varying_like
-from jaxops.ops.vision.linear import linear_map
+from jaxops.ops.linear_maps import linear_map
 from jaxops.ops.vision.ragged import locate
 from jaxops.ops.vision.sampler import NO_ROW, Tap, pixels, read, write
 

@@ -10,15 +10,13 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching
 
 from jaxops import dtypes
 from jaxops.core.meshes import varying_like
+from jaxops.ops.primitives import define
 
 Map: TypeAlias = Callable[..., Array]
-
-_linear_p = Primitive("jaxops_linear_map")
 
 
 def linear_map(forward: Map, backward: Map, x: Array, *fixed: Array) -> Array:
@@ -32,10 +30,6 @@ def linear_map(forward: Map, backward: Map, x: Array, *fixed: Array) -> Array:
 
 def _run(*operands: Array, forward: Map, backward: Map) -> Array:
     return forward(*operands)
-
-
-def _abstract(*operands: Any, **maps: Map) -> Any:
-    return jax.make_jaxpr(functools.partial(_run, **maps))(*operands).out_avals[0]
 
 
 def _jvp(primals: Sequence[Array], tangents: Sequence[Any], **maps: Map) -> tuple[Array, Array]:
@@ -69,9 +63,7 @@ def _batch(
     return linear_map(jax.vmap(forward), jax.vmap(backward), *stacked), 0
 
 
-_linear_p.def_impl(_run)
-_linear_p.def_abstract_eval(_abstract)
-mlir.register_lowering(_linear_p, mlir.lower_fun(_run, multiple_results=False))
+_linear_p = define("jaxops_linear_map", _run)
 ad.primitive_jvps[_linear_p] = _jvp
 ad.primitive_transposes[_linear_p] = _transpose
 batching.primitive_batchers[_linear_p] = _batch
