@@ -1,4 +1,4 @@
-"""``exp`` and ``log1p`` on the ranges that activations and losses need, from multiply-adds.
+"""``exp``, ``tanh`` and ``log1p`` from multiply-adds.
 
 On CPU these float32 forms are twice as fast as XLA's, and within 3 units in the last place. Each
 ends in a select: a sum that reads it would take over a last product, and store both its factors.
@@ -18,11 +18,13 @@ Unary: TypeAlias = Callable[[Array], Array]
 
 # Minimax fits of the relative error: exp(r) for |r| <= log(2) / 2, and log1p(u) / u on [0, 1].
 _EXP = (1.0, 0.999999707, 0.499991495, 0.166676361, 0.041897931, 0.00829032604)
+_EXPM1 = (0.499999934, 0.166665206, 0.0416683881, 0.00836871709, 0.00138145964)  # from r**2 on
 _LOG1P = (
     *(1.0, -0.499996479, 0.333213219, -0.248571574, 0.191536297),
     *(-0.137537475, 0.0792038769, -0.0300653811, 0.00536472019),
 )
 _LOG_2_HEAD = 355 / 512  # short enough that its multiples are exact
+_LOG_LEAST, _LOG_LARGEST = -87.3365402, 88.7228317  # of the normal float32 numbers
 EXP_LIMIT = 88.0  # 2**127 is the greatest power, and the bits of 2**-127 are those of 0
 
 
@@ -43,19 +45,62 @@ def float32_on_cpu(x: Array, tuned: Unary, native: Unary) -> Array:
     return result
 
 
-def _exp_float32(x: Array) -> Array:
+def _reduced(x: Array) -> tuple[Array, Array]:
+    """``n`` and a small ``rest``, such that ``exp(x)`` is ``2**n * exp(rest)``."""
     n = lax.round(x * math.log2(math.e), lax.RoundingMethod.TO_NEAREST_EVEN)
-    rest = x - n * _LOG_2_HEAD - n * (math.log(2) - _LOG_2_HEAD)
-    # The sum leaves the exponent field of 2**n in its lowest bits.
-    bits = lax.bitcast_convert_type(n + (2.0**23 + 127), dtypes.int32) << 23
-    power = lax.bitcast_convert_type(bits, dtypes.float32)
-    return jnp.where(x < -EXP_LIMIT, 0, polynomial(_EXP, rest) * power)
+    return n, x - n * _LOG_2_HEAD - n * (math.log(2) - _LOG_2_HEAD)
+
+
+def _times_power_of_2(x: Array | float, n: Array) -> Array:
+    # The sum leaves n in its lowest bits, and the shift moves them to the exponent field.
+    exponent = lax.bitcast_convert_type(n + 1.5 * 2**23, dtypes.int32) << 23
+    bits = lax.bitcast_convert_type(jnp.asarray(x, dtypes.float32), dtypes.int32)
+    return lax.bitcast_convert_type(bits + exponent, dtypes.float32)
+
+
+def _small_expm1(x: Array) -> Array:
+    return x + x * x * polynomial(_EXPM1, x)
+
+
+def _exp_float32(x: Array) -> Array:
+    n, rest = _reduced(x)
+    y = jnp.where(x <= _LOG_LARGEST, _times_power_of_2(1 + _small_expm1(rest), n), jnp.inf)
+    return jnp.where(x >= _LOG_LEAST, y, jnp.where(x < 0, 0, x))
+
+
+@with_partials(lambda result, _: result)
+def exp(x: Array) -> Array:
+    """Within about 1 unit in the last place, where XLA's CPU form strays by 4."""
+    return float32_on_cpu(x, _exp_float32, jnp.exp)
+
+
+def _tanh_float32(x: Array) -> Array:
+    n, rest = _reduced(-2 * jnp.abs(x))
+    power = _times_power_of_2(1.0, n)
+    expm1 = power * _small_expm1(rest) + (power - 1)
+    return jnp.copysign(jnp.where(jnp.abs(x) > 10, 1, expm1 / (2 + expm1)), x)
+
+
+def _tanh_slope(_: Array, x: Array) -> Array:
+    # 1 - tanh(x)**2 cancels to nothing in the tails.
+    decay = quick_exp(jnp.where(x.real < 0, 2 * x, -2 * x))
+    return 4 * decay / ((1 + decay) * (1 + decay))
+
+
+@with_partials(_tanh_slope)
+def tanh(x: Array) -> Array:
+    return float32_on_cpu(x, _tanh_float32, jnp.tanh)
+
+
+def _quick_exp_float32(x: Array) -> Array:
+    n, rest = _reduced(x)
+    return jnp.where(x < -EXP_LIMIT, 0, polynomial(_EXP, rest) * _times_power_of_2(1.0, n))
 
 
 @with_partials(lambda result, _: result)
 def quick_exp(x: Array) -> Array:
-    """``exp(x)`` for ``x`` that is NaN or at most ``EXP_LIMIT``."""
-    return float32_on_cpu(x, _exp_float32, jnp.exp)
+    """A rougher ``exp(x)``, for ``x`` that is NaN or at most ``EXP_LIMIT``."""
+    return float32_on_cpu(x, _quick_exp_float32, jnp.exp)
 
 
 @with_partials(lambda _, x: 1 / (1 + x))

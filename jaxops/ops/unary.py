@@ -10,6 +10,7 @@ from jaxops import dtypes
 from jaxops.core import op
 from jaxops.core.checks import as_int, require_dtype, require_real
 from jaxops.core.promotion import elementwise, floatwise, result_dtype
+from jaxops.ops import exponentials
 from jaxops.ops.maths.circular import cosine, sine
 from jaxops.ops.numerics import true_divide
 
@@ -102,7 +103,7 @@ def exp(x: Array) -> Array:
     >>> jaxops.exp(jnp.array([0.0, 1.0])).tolist()
     [1.0, 2.7182...]
     """
-    return floatwise(jnp.exp, x)
+    return floatwise(exponentials.exp, x)
 
 
 @op(inplace=True)
@@ -257,19 +258,6 @@ def cos(x: Array) -> Array:
     return floatwise(cosine, x)
 
 
-@jax.custom_jvp
-def _tanh(x: Array) -> Array:
-    return jnp.tanh(x)
-
-
-@_tanh.defjvp
-def _tanh_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    (x,), (dx,) = primals, tangents
-    # 1 - tanh(x)**2 cancels to nothing in the tails.
-    decay = jnp.exp(jnp.where(x.real < 0, 2 * x, -2 * x))
-    return _tanh(x), dx * (4 * decay / ((1 + decay) * (1 + decay)))
-
-
 @op(inplace=True, aliases=["nn.functional.tanh"])
 def tanh(x: Array) -> Array:
     """The hyperbolic tangent.
@@ -277,7 +265,7 @@ def tanh(x: Array) -> Array:
     >>> jaxops.tanh(jnp.array([0.0, 20.0])).tolist()
     [0.0, 1.0]
     """
-    return floatwise(_tanh, x)
+    return floatwise(exponentials.tanh, x)
 
 
 @op(inplace=True)

@@ -75,10 +75,8 @@ def _softmax_factors(scores: Array) -> tuple[Array, Array]:
     """
     limits = jnp.finfo(scores.dtype)
     peak = lax.reduce(scores, limits.min, lax.max, (1,))
-    if (
-        not is_fixed(scores.shape[1]) or scores.shape[1] == 1
-    ):  # XLA drops the reduction, and its floor
-        peak = jnp.maximum(peak, limits.min)
+    if not is_fixed(scores.shape[1]) or scores.shape[1] == 1:
+        peak = jnp.maximum(peak, limits.min)  # XLA drops such a reduction, and its floor with it
     weights = jnp.exp(scores - peak[:, None])
     total = weights.sum(1, keepdims=True)  # 0, or at least 1
     return weights, total / (total * total + limits.eps**2)

@@ -17,7 +17,7 @@ from jaxops.ops.picking import pick
 from jaxops.ops.sliding import places_of, slide, spread, tap_starts
 from jaxops.ops.windows import Window
 
-_LEAST_FOLD, _MOST_FOLD = 4, 32
+_LEAST_FOLD, _MOST_FOLD, _MOST_ROW_FOLD = 4, 32, 16
 
 
 def _filtered(window: Window, x: Array, weights: Array) -> Array:
@@ -66,7 +66,7 @@ class Depthwise(Native):
         return jnp.stack(sums, axis=-1).sum(0)
 
     def _folded_sums(self, x: Array, y: Array) -> Array:
-        """Add the products of several images element by element, which vectorises, then sum."""
+        """For channels first. Several images are added element by element, and then summed."""
         window, count, axis = self.window, y.shape[0], self.window.channel_axis
         rounds = -(-count // _MOST_FOLD)
         fold = -(-count // rounds)
@@ -91,33 +91,37 @@ class Depthwise(Native):
             return seen[tuple(steps)] * jnp.expand_dims(gradients, 2)
 
         total = unabsorbed(functools.reduce(jnp.add, map(products, range(0, len(y), rounds))))
-        sums = total.sum([0, *(a + (a >= 2) for a in window.axes)])
-        return sums.T if window.channels_last else sums
+        return total.sum([0, *(axis + 1 for axis in window.axes)])
 
-    def _gathered_sums(self, x: Array, y: Array) -> Array:
-        """The same with channels last, where testing the bounds is cheaper than padding."""
-        window, count = self.window, y.shape[0]
-        rounds = -(-count // _MOST_FOLD)
-        fold = count // rounds
+    def _sums_along_rows(self, x: Array, y: Array) -> Array:
+        """For channels last. Neighbours in a row are added element by element, and then summed."""
+        x, width = after(x, y), y.shape[-2]  # remade here, so the forward pass need not keep it
+        fold = max(n for n in range(1, _MOST_ROW_FOLD + 1) if width % n == 0)
+        if fold < _LEAST_FOLD:
+            fold = min(width, _MOST_ROW_FOLD)
+        whole = width - width % fold
 
-        def folded(x: Array, y: Array) -> Array:
-            places, is_inside = places_of(window, x.shape, tap_starts(window))
-            total = functools.reduce(
-                jnp.add,
-                (
-                    pick(x[i : i + rounds], 1, places) * y[i : i + rounds, ..., None, :]
-                    for i in range(0, rounds * fold, rounds)
-                ),
-            )
-            return jnp.where(is_inside[..., None], total, 0)
+        def folded(runs: Sequence[slice], x: Array, y: Array) -> Array:
+            places, is_inside = places_of(self.window, x.shape, tap_starts(self.window))
+            places = jnp.broadcast_arrays(*places)
 
-        sums = fenced(folded, after(x, y), y).sum(range(y.ndim - 1)).T
-        done = rounds * fold
-        return sums if done == count else sums + self._gathered_sums(x[done:], y[done:])
+            def products(run: slice) -> Array:
+                seen = pick(x, 1, [place[..., run, :] for place in places])
+                return jnp.where(is_inside[..., run, :, None], seen * y[..., run, None, :], 0)
+
+            return functools.reduce(jnp.add, map(products, runs))
+
+        def sums(runs: Sequence[slice]) -> Array:
+            return fenced(functools.partial(folded, runs), x, y).sum(range(y.ndim - 1)).T
+
+        total = sums([slice(first, whole, fold) for first in range(fold)])
+        left_over = [slice(last, last + 1) for last in range(whole, width)]
+        return total + sums(left_over) if left_over else total
 
     def weight(self, x: Array, y: Array) -> Array:
         plain, count = self._sums_of_each_image, y.shape[0]
-        folded = self._gathered_sums if self.window.channels_last else self._folded_sums
-        tuned = folded if is_fixed(count) and count >= _LEAST_FOLD else plain
+        tuned = self._folded_sums if is_fixed(count) and count >= _LEAST_FOLD else plain
+        if self.window.channels_last:
+            tuned = self._sums_along_rows if is_fixed(y.shape[-2]) else plain
         sums: Array = unless_split(self._repeated(x), y, alone=tuned, split=plain)
         return sums.reshape(self.conv.weight_shape)
