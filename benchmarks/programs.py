@@ -34,7 +34,10 @@ def overhead(parameters):
     weights = list(program.state_dict().values())
     bare = jax.jit(lambda x, weights: chain(x, weights, 4 * parameters))
     calls = (lambda: np.array(bare(X, weights))), lambda: executor.run(program, {"x": X}, [out])
-    return [1e6 * median_seconds(call, budget=1, calls_per_sample=200) for call in calls]
+    rounds = [
+        [median_seconds(call, budget=0.1, calls_per_sample=50) for call in calls] for _ in range(11)
+    ]
+    return 1e6 * np.median(rounds, 0)
 
 
 def growth(length):
@@ -50,7 +53,7 @@ def growth(length):
 
 if __name__ == "__main__":
     print("| Parameters | jax.jit, µs | Executor, µs | Added, µs |\n|---|---|---|---|")
-    for count in (1, 10, 50):
+    for count in (1, 10, 50, 200):
         bare, ours = overhead(count)
         print(f"| {count} | {bare:.1f} | {ours:.1f} | {ours - bare:.1f} |")
     print("\n| Ops | Build, s | First run, s | Later runs, ms |\n|---|---|---|---|")

@@ -15,11 +15,10 @@ import numpy as np
 from jaxops import dtypes
 from jaxops.core import publish
 from jaxops.core.checks import require
-from jaxops.core.handles import Handle
+from jaxops.core.handles import Handle, unboxed
 from jaxops.core.keywords import accepting
 from jaxops.dtypes import DTypeLike
 from jaxops.errors import ArgumentTypeError
-from jaxops.operators import unboxed
 from jaxops.places import Place, as_place
 from jaxops.tensor import Tensor, to_tensor
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxops import dtypes
-from jaxops.core.handles import Box, Handle, Size, Symbol
+from jaxops.core.handles import Handle, Size, Symbol, unboxed
 from jaxops.core.staging import concrete
 from jaxops.dtypes import DTypeLike, is_mask
 from jaxops.errors import ArgumentTypeError, OutOfRangeError
@@ -18,16 +18,6 @@ from jaxops.ops.maths.integers import bitwise_left_shift, bitwise_right_shift
 from jaxops.ops.nonzero import nonzero
 
 _Method = Callable[..., Any]
-
-
-def unboxed(value: Any) -> Any:
-    """A Tensor's array, or anything else as it is."""
-    return value.array if isinstance(value, Box) else value
-
-
-def is_box(value: Any) -> bool:
-    """As ``is_leaf``, keeps the Tensors in a pytree whole."""
-    return isinstance(value, Box)
 
 
 def _reflected(fn: _Method) -> _Method:

@@ -15,11 +15,11 @@ from jax.extend.core import get_opaque_trace_state
 from jaxops import dtypes, views
 from jaxops.core import convert, staging
 from jaxops.core.definition import Kernel
-from jaxops.core.handles import Box, Size, Symbol
+from jaxops.core.handles import Box, Size, Symbol, unboxed
 from jaxops.core.promotion import result_dtype
 from jaxops.dtypes import DType, DTypeLike, is_mask
 from jaxops.errors import ArgumentTypeError, JaxopsError, TracingError, blaming
-from jaxops.operators import Operators, split_index, unboxed
+from jaxops.operators import Operators, split_index
 from jaxops.ops import indexing, logic, manipulation
 from jaxops.ops.nonzero import nonzero
 from jaxops.places import Place, as_place

@@ -8,8 +8,8 @@ from typing import Any
 
 import jax
 
+from jaxops.core.handles import is_box, unboxed
 from jaxops.errors import JaxopsError
-from jaxops.operators import is_box, unboxed
 from jaxops.tensor import Tensor, watching_reads
 
 Function = Callable[..., Any]

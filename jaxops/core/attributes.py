@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxops.core.handles import Box, Symbol
+from jaxops.core.handles import Symbol, is_box, unboxed
 from jaxops.errors import ArgumentTypeError, UnknownValueError
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, type(...)})
@@ -29,8 +29,7 @@ def freeze(value: Any, argument: str, keep_symbols: bool = False) -> Any:
         return value
     if isinstance(value, slice):
         return slice(*freeze((value.start, value.stop, value.step), argument, keep_symbols))
-    if isinstance(value, Box):
-        value = value.array
+    value = unboxed(value)
     is_symbol = isinstance(value, Symbol) or jax.export.is_symbolic_dim(value)
     if is_symbol and keep_symbols:
         return value
@@ -55,7 +54,7 @@ def map_items(fn: Callable[[Any], Any], value: Any) -> Any:
             return slice(*map_items(fn, (item.start, item.stop, item.step)))
         return fn(item)
 
-    return jax.tree.map(visit, value, is_leaf=lambda item: isinstance(item, Box))
+    return jax.tree.map(visit, value, is_leaf=is_box)
 
 
 def items_of(value: Any, kind: Any = object) -> list[Any]:

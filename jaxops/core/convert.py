@@ -81,8 +81,10 @@ def host_array(data: Any, argument: str, dtype: DType | None = None) -> np.ndarr
     return np.array(values, dtype, order="C")
 
 
-def python_integer(value: int, argument: str, beside_floats: bool) -> int | float:
-    """A Python integer in a form that JAX accepts. Beside floats, any size will do."""
+def python_integer(value: int, argument: str, *, beside_floats: bool, is_fill: bool) -> Any:
+    """A large Python integer in a form that JAX accepts. Beside floats, any size will do."""
+    if is_fill and not jax.enable_x64.value:  # what it fills may be float, or unsigned
+        return np.array(value, np.uint32) if 0 <= value < 2**32 else float(value)
     dtype = dtypes.available(dtypes.int64)
     if beside_floats and abs(value) > np.iinfo(dtype).max:
         return float(value)

@@ -13,7 +13,7 @@ from jaxops.core.attributes import items_of
 from jaxops.core.binding import Binding
 from jaxops.core.checks import is_int, require
 from jaxops.core.definition import Kernel, Op
-from jaxops.core.handles import Box, Handle, Symbol
+from jaxops.core.handles import Box, Handle, Symbol, is_handle
 from jaxops.errors import ArgumentTypeError, JaxopsError, UnknownValueError
 from jaxops.places import as_place
 
@@ -133,10 +133,6 @@ def _boxed(result: Any, box: Box, kernel: Kernel) -> Any:
     return boxed
 
 
-def _is_handle(value: Any) -> bool:
-    return isinstance(value, Handle)
-
-
 def _box_among(attributes: Iterable[Any]) -> type[Box] | None:
     """The class of a Tensor that gives a size or a bound, as in ``arange(tensor)``."""
     items = (
@@ -160,15 +156,13 @@ def prepare(op: Op, names: Sequence[str], values: Sequence[Any]) -> tuple[list[A
             return value.__jax_array__()
         if type(value) is int:
             floats = any(dtypes.is_inexact(x.dtype) for x in values if hasattr(x, "dtype"))
-            if op.creates and not jax.enable_x64.value:  # its dtype= may be a float, or unsigned
-                return np.array(value, np.uint32) if 0 <= value < 2**32 else float(value)
-            return convert.python_integer(value, name, floats)
+            return convert.python_integer(value, name, beside_floats=floats, is_fill=op.creates)
         return convert.host_array(value, name)
 
     def tree(name: str, value: Any) -> Any:
         if type(value) is list and all(_KINDS[type(x)] <= _TRACER for x in value):
             return value
-        return jax.tree.map(functools.partial(leaf, name), value, is_leaf=_is_handle)
+        return jax.tree.map(functools.partial(leaf, name), value, is_leaf=is_handle)
 
     operands = [
         (tree if "tree" in op.traits[name] else leaf)(name, value)
@@ -182,7 +176,7 @@ def _program_for(
 ) -> staging.Recorder | None:
     """The Program that this call belongs in, if any. ``symbols`` are among its attributes."""
     guarded = _recorder()
-    leaves = [*jax.tree.leaves(values, is_leaf=_is_handle), *symbols]
+    leaves = [*jax.tree.leaves(values, is_leaf=is_handle), *symbols]
     for value in leaves:
         if isinstance(value, Symbol):
             return guarded or value.recorder

@@ -78,3 +78,17 @@ class Symbol(Handle):
     def overwritten_by(self, result: Any) -> Any:
         """What an in-place op on this handle returns."""
         raise NotImplementedError
+
+
+def unboxed(value: Any) -> Any:
+    """A Tensor's array, or anything else as it is."""
+    return value.array if isinstance(value, Box) else value
+
+
+def is_box(value: Any) -> bool:
+    """As ``is_leaf``, keeps the Tensors in a pytree whole."""
+    return isinstance(value, Box)
+
+
+def is_handle(value: Any) -> bool:
+    return isinstance(value, Handle)

@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxops import dtypes
 from jaxops.core.definition import Op
-from jaxops.core.handles import Box, Handle, Symbol
+from jaxops.core.handles import Box, Handle, Symbol, unboxed
 from jaxops.errors import ArgumentTypeError, JaxopsError, blaming
 
 
@@ -25,7 +25,7 @@ def _fitted(result: Any, target: Box, argument: str) -> jax.Array:
     """The result in the target's dtype, if the target can hold it."""
     if isinstance(result, Symbol):
         raise ArgumentTypeError(f"{argument} is a Tensor and cannot hold a Variable")
-    array: jax.Array = result.array if isinstance(result, Box) else result
+    array: jax.Array = unboxed(result)
     if target.shape != array.shape:
         raise JaxopsError(
             f"{argument} has shape {target.shape} and cannot hold a result of shape "
@@ -102,8 +102,7 @@ def write_states(alternative: str, **updates: tuple[Any, Any]) -> None:
                 f"{argument} must be {kinds} to be updated, or None, received "
                 f"{type(state).__name__}: {alternative}"
             )
-        if isinstance(value, Box):
-            value = value.array
+        value = unboxed(value)
         if isinstance(value, jax.core.Tracer):
             value = lax.stop_gradient(value)
         if isinstance(state, Box):

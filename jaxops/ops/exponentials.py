@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops import dtypes
+from jaxops.core.checks import is_fixed
 from jaxops.ops.partials import with_partials
 
 Unary: TypeAlias = Callable[[Array], Array]
@@ -23,6 +24,7 @@ _LOG1P = (
     *(1.0, -0.499996479, 0.333213219, -0.248571574, 0.191536297),
     *(-0.137537475, 0.0792038769, -0.0300653811, 0.00536472019),
 )
+_LEAST_SIZE = 2**13
 _LOG_2_HEAD = 355 / 512  # short enough that its multiples are exact
 _LOG_LEAST, _LOG_LARGEST = -87.3365402, 88.7228317  # of the normal float32 numbers
 EXP_LIMIT = 88.0  # 2**127 is the greatest power, and the bits of 2**-127 are those of 0
@@ -43,6 +45,12 @@ def float32_on_cpu(x: Array, tuned: Unary, native: Unary) -> Array:
         return native(x)
     result: Array = lax.platform_dependent(x, cpu=tuned, default=native)
     return result
+
+
+def _unless_small(x: Array, tuned: Unary, native: Unary) -> Array:
+    """JAX spares a call its hand-over to another thread only up to 1,000 multiplies and adds."""
+    is_large = is_fixed(x.size) and x.size >= _LEAST_SIZE
+    return float32_on_cpu(x, tuned, native) if is_large else native(x)
 
 
 def _reduced(x: Array) -> tuple[Array, Array]:
@@ -70,8 +78,7 @@ def _exp_float32(x: Array) -> Array:
 
 @with_partials(lambda result, _: result)
 def exp(x: Array) -> Array:
-    """Within about 1 unit in the last place, where XLA's CPU form strays by 4."""
-    return float32_on_cpu(x, _exp_float32, jnp.exp)
+    return _unless_small(x, _exp_float32, jnp.exp)
 
 
 def _tanh_float32(x: Array) -> Array:
@@ -89,7 +96,7 @@ def _tanh_slope(_: Array, x: Array) -> Array:
 
 @with_partials(_tanh_slope)
 def tanh(x: Array) -> Array:
-    return float32_on_cpu(x, _tanh_float32, jnp.tanh)
+    return _unless_small(x, _tanh_float32, jnp.tanh)
 
 
 def _quick_exp_float32(x: Array) -> Array:

@@ -11,10 +11,9 @@ import numpy as np
 
 from jaxops import dtypes
 from jaxops.core import autocast
-from jaxops.core.handles import Box
+from jaxops.core.handles import Box, is_box
 from jaxops.dtypes import DTypeLike
 from jaxops.errors import ArgumentTypeError, blaming
-from jaxops.operators import is_box
 from jaxops.static.block import as_spec
 from jaxops.static.guards import program_guard
 from jaxops.static.model import Model

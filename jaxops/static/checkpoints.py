@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxops.core import generator
 from jaxops.core.convert import host_array
+from jaxops.core.handles import is_box
 from jaxops.errors import JaxopsError, blaming
-from jaxops.operators import is_box
 from jaxops.static import archive
 from jaxops.static.archive import PathLike
 from jaxops.static.encoding import Decoder, Encoder

@@ -10,9 +10,9 @@ import jax
 from jaxops.core.attributes import items_of
 from jaxops.core.checks import as_int, require
 from jaxops.core.definition import raise_faults
+from jaxops.core.handles import is_box, unboxed
 from jaxops.core.staging import recorder
 from jaxops.errors import ArgumentTypeError, JaxopsError, blaming
-from jaxops.operators import is_box, unboxed
 from jaxops.static import flows
 from jaxops.static.block import Block, Recording
 from jaxops.static.operation import Body, Operation, captured_by

@@ -1,7 +1,8 @@
 """Running Programs."""
 
-import operator
-from collections.abc import Mapping
+import dataclasses
+import time
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -20,7 +21,28 @@ from jaxops.static.scope import Scope, scope_or_global
 from jaxops.static.variable import Variable
 from jaxops.tensor import Tensor
 
-_type_of = operator.attrgetter("shape", "dtype", "sharding")
+_BLAME = blaming("Executor.run", outermost=False)
+_BRIEF_SECONDS = 2e-4
+
+
+@dataclasses.dataclass
+class _Unfed:
+    """The inputs that an Executor found in a Scope, when these others were fed."""
+
+    placement: Any
+    fed_names: set[str]
+    values: dict[str, Any] | None = None
+
+
+def _to_numpy(results: Sequence[Any], replay: Replay) -> list[Any]:
+    """A brief run is awaited by polling, since waking a sleeping thread can take as long again."""
+    deadline = time.perf_counter() + _BRIEF_SECONDS
+    if replay.was_brief and results and hasattr(results[-1], "is_ready"):
+        while not results[-1].is_ready() and time.perf_counter() < deadline:
+            pass
+    arrays = list(map(np.array, results))
+    replay.was_brief = time.perf_counter() < deadline
+    return arrays
 
 
 def _refuse_missing(variable: Variable) -> None:
@@ -62,21 +84,16 @@ class Executor:
             value = conforming(value, spec, f"scope variable {variable.name!r}")
         return value if value.sharding == self._whole else jax.device_put(value, self._whole)
 
-    def _state(self, replay: Replay, fed: Mapping[str, Any], scope: Scope) -> dict[str, Any]:
-        """The inputs that are not fed. They are checked one by one only if their types changed."""
-        placement, fed_names, names, scope_names, types = replay.last_checked
-        if placement is self._whole and fed_names == fed.keys():
-            values = scope.values(scope_names)
-            try:
-                if list(map(_type_of, values)) == types:
-                    return dict(zip(names, values, strict=True))
-            except AttributeError:  # one has no value
-                pass
-        unfed = [variable for variable in replay.inputs if variable.name not in fed]
-        state = {variable.name: self._from_scope(variable, scope) for variable in unfed}
-        scope_names, types = [v.scope_name for v in unfed], list(map(_type_of, state.values()))
-        replay.last_checked = self._whole, set(fed), list(state), scope_names, types
-        return state
+    def _unfed(self, replay: Replay, fed: Mapping[str, Any], scope: Scope) -> dict[str, Any]:
+        """The other inputs. They are not checked again until the Scope changes."""
+        known: _Unfed | None = scope.derived.get(replay)
+        is_same = known and known.placement is self._whole and known.fed_names == fed.keys()
+        if known is None or known.values is None or not is_same:
+            # Entered before the Scope is read, so that another thread's write removes it.
+            known = scope.derived[replay] = _Unfed(self._whole, set(fed))
+            unfed = (variable for variable in replay.inputs if variable.name not in fed)
+            known.values = {v.name: self._from_scope(v, scope) for v in unfed} | replay.constants()
+        return dict(known.values)
 
     def _from_feed(self, variable: Variable, value: Any, must_copy: bool) -> Any:
         if isinstance(value, np.ndarray):
@@ -106,21 +123,22 @@ class Executor:
         Only the ops that they need are run, and those that write persistable Variables. Those are
         stored in ``scope`` once the whole run has succeeded.
         """
-        with blaming("Executor.run", outermost=False), jax.enable_x64(True):
+        with _BLAME, jax.enable_x64(True):
             block, scope = program_or_default(program).global_block(), scope_or_global(scope)
             replay, fed = replay_of(block, fetch_list), checked_feed(block.vars, feed)
             # JAX may keep NumPy's memory in a result; that is safe only if we copy all results.
             must_copy = bool(replay.state) or not return_numpy
-            inputs = self._state(replay, fed, scope)
-            inputs.update(replay.constants())
+            inputs = self._unfed(replay, fed, scope)
             for name in replay.names.intersection(fed):
                 inputs[name] = self._from_feed(block.vars[name], fed[name], must_copy)
             key = generator.next_key() if replay.graph.draws else None
             with jax.default_device(self._device):
                 results, checks = replay.graph.run(inputs, key)
                 count = len(results) - len(replay.state)
-                wrap = np.array if return_numpy else lambda x: Tensor(jax.device_put(x))
-                fetched = [wrap(x) for x in results[:count]]
+                if return_numpy:
+                    fetched = _to_numpy(results[:count], replay)
+                else:
+                    fetched = [Tensor(jax.device_put(x)) for x in results[:count]]
             for check in checks:
                 check.run()
         for variable, value in zip(replay.state, results[count:], strict=True):

@@ -1,5 +1,6 @@
 """Checking values against the Variables that they are fed to."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,31 +9,36 @@ import numpy as np
 
 from jaxops import dtypes
 from jaxops.core.convert import host_array
-from jaxops.core.handles import Box
+from jaxops.core.handles import unboxed
 from jaxops.errors import ArgumentTypeError, JaxopsError
 from jaxops.static.shapes import Spec
 from jaxops.static.variable import Variable
 
+_FROM_NUMPY = (np.ndarray, np.generic)
+
+
+@functools.lru_cache(1024)
+def _fits(shape: tuple[int, ...], declared: tuple[int, ...]) -> bool:
+    return len(shape) == len(declared) and all(
+        n < 0 or n == m for n, m in zip(declared, shape, strict=True)
+    )
+
 
 def require_declared_shape(value: Any, spec: Spec, label: str) -> None:
     shape = spec.shape
-    if value.shape != shape and (
-        value.ndim != len(shape)
-        or any(n >= 0 and n != m for n, m in zip(shape, value.shape, strict=True))
-    ):
+    if not _fits(value.shape, shape):
         raise JaxopsError(f"{label} must have shape {list(shape)}, received {list(value.shape)}")
 
 
 def conforming(value: Any, spec: Spec, label: str) -> Any:
     """``value`` as an array with the declared shape and dtype. Needs 64-bit types on."""
-    if isinstance(value, Box):
-        value = value.array
-    if isinstance(value, jax.Array):
-        if (value.dtype, spec.dtype) == (dtypes.int32, dtypes.int64):  # narrowed by JAX's default
-            value = value.astype(spec.dtype)
-    elif isinstance(value, np.ndarray | np.generic):
+    value = unboxed(value)
+    if isinstance(value, _FROM_NUMPY):
         if type(value) is not np.ndarray or not value.dtype.isnative:
             value = host_array(value, label)
+    elif isinstance(value, jax.Array):
+        if (value.dtype, spec.dtype) == (dtypes.int32, dtypes.int64):  # narrowed by JAX's default
+            value = value.astype(spec.dtype)
     else:  # Python numbers have no dtype of their own
         natural = host_array(value, label)
         fits = dtypes.kind_rank(natural.dtype) <= dtypes.kind_rank(spec.dtype)
@@ -47,7 +53,7 @@ def checked_feed(
     variables: Mapping[str, Variable], feed: Mapping[str, Any] | None
 ) -> dict[str, Any]:
     """The feed as arrays that match their declarations."""
-    if not isinstance(feed, Mapping | None):
+    if type(feed) is not dict and not isinstance(feed, Mapping | None):
         raise ArgumentTypeError(f"feed must be a dict of names to arrays, received {feed!r:.60}")
     fed = {}
     for name, value in (feed or {}).items():

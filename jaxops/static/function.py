@@ -9,10 +9,9 @@ import jax
 from jaxops import dtypes
 from jaxops.core import generator
 from jaxops.core.convert import host_array
-from jaxops.core.handles import Box
+from jaxops.core.handles import Box, unboxed
 from jaxops.core.staging import is_outermost
 from jaxops.errors import ArgumentTypeError, JaxopsError
-from jaxops.operators import unboxed
 from jaxops.static.block import Block
 from jaxops.static.evaluation import as_arrays
 from jaxops.static.feeding import require_declared_shape

@@ -118,7 +118,8 @@ class Graph:
     def run(self, inputs: Mapping[str, Any], key: Any) -> tuple[list[Any], list[Check]]:
         """The same, compiled once for each set of shapes."""
         while True:
-            values, checks = dict(inputs), list[Check]()
+            values = dict(inputs)
+            checks: list[Check] = []
             try:
                 for stage in self._stages:
                     for check in checks:  # a later stage may read a bad value on the host

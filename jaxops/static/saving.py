@@ -7,8 +7,8 @@ from typing import Any
 import jax
 
 from jaxops.core.attributes import map_items
+from jaxops.core.handles import unboxed
 from jaxops.errors import ArgumentTypeError, JaxopsError, blaming
-from jaxops.operators import unboxed
 from jaxops.static import archive
 from jaxops.static.archive import PathLike
 from jaxops.static.block import Recording

@@ -1,7 +1,8 @@
 """Scopes, which keep values by name between runs, and ops that run straight on one."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import weakref
+from collections.abc import Iterator, MutableMapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -9,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxops.core.convert import host_array
-from jaxops.core.handles import Box
+from jaxops.core.handles import unboxed
 from jaxops.core.staging import recording
 from jaxops.dtypes import DTypeLike
 from jaxops.errors import ArgumentTypeError, JaxopsError, blaming
@@ -20,9 +21,19 @@ from jaxops.static.op_types import as_slot, op_type, pair_up
 class ScopeVariable:
     """A named value in a Scope."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.array: jax.Array | None = None
+    def __init__(self, name: str, derived: MutableMapping[Any, Any]) -> None:
+        self.name, self._derived = name, derived
+        self._array: jax.Array | None = None
+
+    @property
+    def array(self) -> jax.Array | None:
+        return self._array
+
+    @array.setter
+    def array(self, value: jax.Array | None) -> None:
+        self._array = value
+        if self._derived:
+            self._derived.clear()
 
     def get_tensor(self) -> "ScopeVariable":
         """Paddle keeps a variable's tensor apart from the variable. Here they are one object."""
@@ -31,7 +42,7 @@ class ScopeVariable:
     def set(self, array: Any, place: Place | None = None) -> None:
         """Store a copy of ``array``, keeping its dtype."""
         with blaming("set"), jax.enable_x64(True):
-            array = array.array if isinstance(array, Box) else array
+            array = unboxed(array)
             array = array if isinstance(array, jax.Array) else host_array(array, "array")
             self.array = jax.device_put(array, as_place(place).device)
 
@@ -49,16 +60,16 @@ class Scope:
 
     def __init__(self) -> None:
         self._variables: dict[str, ScopeVariable] = {}
+        self.derived: MutableMapping[Any, Any] = weakref.WeakKeyDictionary()
+        """What was made from the values, kept until one of them changes."""
 
     def var(self, name: str) -> ScopeVariable:
         """The variable called ``name``, created if need be."""
-        return self._variables.get(name) or self._variables.setdefault(name, ScopeVariable(name))
+        found = self._variables.get(name)
+        return found or self._variables.setdefault(name, ScopeVariable(name, self.derived))
 
     def find_var(self, name: str) -> ScopeVariable | None:
         return self._variables.get(name)
-
-    def values(self, names: Iterable[Any]) -> list[Any]:
-        return [found and found.array for found in map(self._variables.get, names)]
 
     def value(self, name: str) -> jax.Array | None:
         return self._variables[name].array if name in self._variables else None

@@ -14,9 +14,9 @@ from jaxops.core import ArrayTree
 from jaxops.core.checks import require_choice
 from jaxops.core.definition import Op
 from jaxops.core.dispatch import entry_point
+from jaxops.core.handles import is_box
 from jaxops.dtypes import FLOATS, DType, DTypeLike, float32, float64, is_inexact
 from jaxops.errors import blaming
-from jaxops.operators import is_box
 from jaxops.tensor import Tensor
 from jaxops.testing import coverage
 from jaxops.testing.calls import Call

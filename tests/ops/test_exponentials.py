@@ -27,11 +27,14 @@ def test_exp_underflows_to_zero():
 
 
 def test_the_ends_of_the_range():
+    def many(fn, x):  # few would take XLA's own form
+        return np.asarray(jax.jit(fn)(np.tile(x, 2000)))[: len(x)]
+
     limits = np.finfo(f32)
     edges = np.log([limits.tiny, limits.max]).astype(f32)
     x = np.concatenate([np.nextafter(edges, f32(0)), edges * f32(1.001), f32([-1e30, 1e30])])
     want = [limits.tiny, limits.max, 0, np.inf, 0, np.inf]
-    np.testing.assert_allclose(jax.jit(exp)(x), want, 2e-5)
+    np.testing.assert_allclose(many(exp, x), want, 2e-5)
     x = f32([-np.inf, -1e30, -0.0, 0.0, 1e30, np.inf])
-    assert jax.jit(exp)(x).tolist() == [0, 0, 1, 1, np.inf, np.inf]
-    assert jax.jit(tanh)(x).tobytes() == f32([-1, -1, -0.0, 0.0, 1, 1]).tobytes()
+    assert many(exp, x).tolist() == [0, 0, 1, 1, np.inf, np.inf]
+    assert many(tanh, x).tobytes() == f32([-1, -1, -0.0, 0.0, 1, 1]).tobytes()

@@ -242,3 +242,20 @@ def test_state_is_checked_again_when_it_changes(program):
         executor.run(program, {}, [out])
     with pytest.raises(ValueError, match="run the startup Program"):
         executor.run(program, {}, [out], scope=static.Scope())
+
+
+def test_a_run_sees_every_change_to_the_scope():
+    main, startup, executor = static.Program(), static.Program(), static.Executor()
+    with static.program_guard(main, startup):
+        weight = static.create_parameter([2], "float32", name="w")
+        doubled = weight * 2
+    first, second = static.Scope(), static.Scope()
+    for scope, value in [(first, 1), (second, 2), (first, 3), (first, 4)]:
+        scope.var("w").set(np.full(2, value, np.float32))
+        for _ in range(2):
+            assert executor.run(main, None, [doubled], scope=scope)[0].tolist() == [2 * value] * 2
+    assert executor.run(main, {"w": np.zeros(2, np.float32)}, [doubled], scope=first)[0][0] == 0
+    assert executor.run(main, None, [doubled], scope=first)[0][0] == 8
+    first.var("w").set(np.ones(3, np.float32))
+    with pytest.raises(ValueError, match="must have shape"):
+        executor.run(main, None, [doubled], scope=first)
