@@ -15,6 +15,7 @@ from jax import Array
 
 from jaxops.core import autocast
 from jaxops.core.generator import as_key
+from jaxops.core.lone_calls import as_lone_call
 from jaxops.core.meshes import on_any_mesh, whole
 from jaxops.core.staging import concrete, outermost_jit
 from jaxops.errors import ArgumentTypeError, JaxopsError
@@ -155,7 +156,7 @@ class Kernel:
         self.run_outermost = self.run
         """The same, but faster, outside any transform."""
         if self.run is compiled:
-            self.run_outermost = outermost_jit(traced, keep_unused=keep_unused)
+            self.run_outermost = outermost_jit(as_lone_call(traced), keep_unused=keep_unused)
 
     def _verified(
         self, body: Callable[..., Any], verify: Callable[[Arguments, Any], Faults]

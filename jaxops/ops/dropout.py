@@ -17,11 +17,11 @@ from jaxops.core.checks import (
     require_float,
     require_rank,
 )
+from jaxops.core.fusion import fenced
 from jaxops.core.promotion import widen
 from jaxops.core.staging import concrete
 from jaxops.ops.activation.rectifiers import SELU_ALPHA, SELU_SCALE
 from jaxops.ops.bits import keep_mask
-from jaxops.ops.fusion import fenced
 from jaxops.ops.windows import is_channels_last
 
 

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxops.core.fusion import apart
 from jaxops.core.meshes import AxisName
-from jaxops.ops.fusion import apart
 from jaxops.ops.sums import spread, total
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops.core.checks import is_fixed
-from jaxops.ops.fusion import fenced, stored
+from jaxops.core.fusion import fenced, stored
 
 Combine: TypeAlias = Callable[[Any, Any], Any]
 RUN = 8

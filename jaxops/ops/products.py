@@ -22,9 +22,9 @@ from jaxops.core.checks import (
     require_float,
     require_rank,
 )
+from jaxops.core.fusion import afresh
 from jaxops.core.promotion import inexact_dtype, matmul_precision, result_dtype, widen
 from jaxops.dtypes import DType, DTypeLike
-from jaxops.ops.fusion import afresh
 from jaxops.ops.product_rules import with_tuned_products
 from jaxops.ops.sums import WIDE, spread
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops.ops.fusion import fenced
+from jaxops.core.fusion import fenced
 from jaxops.ops.picking import pick
 from jaxops.ops.windows import Window
 

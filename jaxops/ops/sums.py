@@ -16,8 +16,8 @@ from jax.interpreters import ad
 
 from jaxops import dtypes
 from jaxops.core.checks import is_fixed
+from jaxops.core.fusion import unabsorbed
 from jaxops.ops.exponentials import EXP_LIMIT, quick_exp
-from jaxops.ops.fusion import unabsorbed
 from jaxops.ops.primitives import Target, batch_in_front, define
 
 Axes = tuple[int, ...]

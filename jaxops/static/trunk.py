@@ -19,8 +19,8 @@ from jaxops.core.attributes import items_of
 from jaxops.core.checks import require
 from jaxops.core.convert import host_array
 from jaxops.core.definition import Op
+from jaxops.core.fusion import unabsorbed
 from jaxops.errors import JaxopsError
-from jaxops.ops.fusion import unabsorbed
 from jaxops.ops.norm import uses_batch_statistics
 from jaxops.static import graph
 from jaxops.static.differentiation import downstream, single_assignment

@@ -13,12 +13,12 @@ from jaxops import dtypes
 from jaxops.core import Key, Scalar, nn_op, publish
 from jaxops.core.checks import as_axes, as_int, as_scalar, is_fixed, require, require_dtype
 from jaxops.core.definition import Arguments
+from jaxops.core.fusion import apart
 from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.core.staging import concrete
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.ops.bits import unit_uniform
 from jaxops.ops.exponentials import quick_exp
-from jaxops.ops.fusion import apart
 from jaxops.ops.sums import total_exp
 
 _LEAST_ROWS_FOR_ONE_KERNEL = 4096  # on CPU; with fewer, plain loops give a quicker gradient

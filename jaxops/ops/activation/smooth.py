@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxops import dtypes
 from jaxops.core import Scalar, nn_op
 from jaxops.core.checks import as_axis, require, require_choice, require_real
+from jaxops.core.fusion import afresh
 from jaxops.core.promotion import floatwise
 from jaxops.ops.activation.rectifiers import clamp, with_numbers
 from jaxops.ops.exponentials import (
@@ -20,7 +21,6 @@ from jaxops.ops.exponentials import (
     polynomial,
     quick_exp,
 )
-from jaxops.ops.fusion import afresh
 from jaxops.ops.partials import with_partials
 
 

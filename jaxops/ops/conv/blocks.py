@@ -6,9 +6,9 @@ from typing import TypeAlias
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxops.core.fusion import zero_after
 from jaxops.core.meshes import varying_like
 from jaxops.ops.conv.native import Convolution, Native
-from jaxops.ops.fusion import zero_after
 
 Form: TypeAlias = Callable[[Convolution], Native]
 

@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops.core.checks import is_fixed
+from jaxops.core.fusion import after, fenced, unabsorbed, zero_after
 from jaxops.core.meshes import unless_split
 from jaxops.ops.conv.native import Native
-from jaxops.ops.fusion import after, fenced, unabsorbed, zero_after
 from jaxops.ops.picking import pick
 from jaxops.ops.sliding import places_of, slide, spread, tap_starts
 from jaxops.ops.windows import Window

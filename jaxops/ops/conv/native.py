@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental.layout import Layout, with_layout_constraint
 
-from jaxops.ops.fusion import fenced
+from jaxops.core.fusion import fenced
 from jaxops.ops.windows import Window
 
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops.core.checks import is_fixed
+from jaxops.core.fusion import after
 from jaxops.core.meshes import unless_split
 from jaxops.ops.conv.native import Native
-from jaxops.ops.fusion import after
 from jaxops.ops.product_rules import summed_over_rows
 
 _MOST_REMADE = 2**21

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxops.core.fusion import zero_after
 from jaxops.ops.conv.native import Convolution, Native
-from jaxops.ops.fusion import zero_after
 from jaxops.ops.windows import Window
 
 MIN_CHANNELS = 17

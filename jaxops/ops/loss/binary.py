@@ -7,10 +7,10 @@ from jax import Array, lax
 from jaxops.core import Scalar, nn_op
 from jaxops.core.checks import as_scalar, require, require_rank
 from jaxops.core.definition import Arguments
+from jaxops.core.fusion import afresh
 from jaxops.core.indices import poison
 from jaxops.core.promotion import inexact_dtype
 from jaxops.ops.exponentials import log1p_unit, quick_exp
-from jaxops.ops.fusion import afresh
 from jaxops.ops.loss.common import (
     elementwise_operands,
     finite_if_unweighted,

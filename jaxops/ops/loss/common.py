@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxops.core.checks import require, require_broadcastable, require_choice, require_real
+from jaxops.core.fusion import afresh
 from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.core.staging import concrete
 from jaxops.dtypes import DType
 from jaxops.ops.activation import log_sigmoid
 from jaxops.ops.exponentials import quick_exp
-from jaxops.ops.fusion import afresh
 from jaxops.ops.numerics import finite_peak
 from jaxops.ops.sums import total, total_exp
 

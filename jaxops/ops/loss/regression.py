@@ -9,10 +9,10 @@ from jaxops import dtypes
 from jaxops.core import Scalar, nn_op
 from jaxops.core.checks import as_scalar, require_broadcastable, require_choice
 from jaxops.core.definition import Arguments
+from jaxops.core.fusion import afresh
 from jaxops.core.indices import poison
 from jaxops.core.promotion import inexact_dtype, result_dtype, widen
 from jaxops.dtypes import DType
-from jaxops.ops.fusion import afresh
 from jaxops.ops.loss.common import (
     at_least,
     elementwise_operands,

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops import dtypes
+from jaxops.core.fusion import stored
 from jaxops.core.meshes import unless_split
 from jaxops.ops import octets
 from jaxops.ops.bounds import paired_bounds
-from jaxops.ops.fusion import stored
 from jaxops.ops.order.forms import (
     network_pays,
     pick,

@@ -10,10 +10,10 @@ from jax import Array, lax
 from jaxops import dtypes
 from jaxops.core import Key, nn_op
 from jaxops.core.checks import require, require_float, require_rank
+from jaxops.core.fusion import afresh, once
 from jaxops.core.promotion import widen
 from jaxops.ops.bits import unit_uniform
 from jaxops.ops.bounds import extreme
-from jaxops.ops.fusion import afresh, once
 from jaxops.ops.picking import taken
 from jaxops.ops.pool.forms import (
     first_maxima,

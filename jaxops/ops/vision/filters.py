@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops import dtypes
-from jaxops.ops.fusion import once, unabsorbed
+from jaxops.core.fusion import once, unabsorbed
 from jaxops.ops.linear_maps import linear_map
 from jaxops.ops.picking import taken
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops.core.meshes import varying_like
+
+_Result = TypeVar("_Result")
 
 
 def apart(x: Array, tag: int) -> Array:
@@ -30,7 +32,7 @@ def afresh(x: Array) -> Array:
     return result
 
 
-def fenced(fn: Callable[..., Array], *operands: Array) -> Array:
+def fenced(fn: Callable[..., _Result], *operands: Any) -> _Result:
     """``fn(*operands)``, with the operands and the result each computed once, and never copied.
 
     Otherwise a function that reads an operand many times recomputes it each time. XLA fuses
@@ -40,9 +42,9 @@ def fenced(fn: Callable[..., Array], *operands: Array) -> Array:
     result = traced.eval_shape(*operands)
 
     def never(*operands: Array) -> Any:
-        return varying_like(jnp.zeros(result.shape, result.dtype), operands)
+        return varying_like(jax.tree.map(lambda y: jnp.zeros(y.shape, y.dtype), result), operands)
 
-    value: Array = lax.cond(lax.optimization_barrier(np.True_), traced, never, *operands)
+    value: _Result = lax.cond(lax.optimization_barrier(np.True_), traced, never, *operands)
     return value
 
 

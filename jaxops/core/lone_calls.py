@@ -1,0 +1,95 @@
+"""Better CPU loops for an op that is called on its own.
+
+Both changes would keep an op from fusing with others, so under ``jit`` it goes without them.
+What they apply to is judged from the jaxpr, and a wrong guess costs only time.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+
+from jaxops.core.fusion import fenced
+from jaxops.core.meshes import unless_split
+
+Body = Callable[..., Any]
+Shape = tuple[int, ...]
+
+_LEAST_SIZE, _LONGEST_SHORT_ROW = 2**15, 48
+_ELEMENTWISE_PARAMS = {"accuracy", "new_dtype", "out_dtype", "sharding", "weak_type", "y"}
+
+
+def _equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    """Those of calls, branches and loops stand in for them."""
+    for equation in jaxpr.eqns:
+        inner = [each for part in jaxprs_in_params(equation.params) for each in _equations(part)]
+        yield from inner or [equation]
+
+
+def _shapes(equation: JaxprEqn) -> set[Shape]:
+    return {getattr(y.aval, "shape", ()) for y in equation.outvars}
+
+
+def _is_elementwise(equation: JaxprEqn, shape: Shape) -> bool:
+    return _shapes(equation) == {shape} and _ELEMENTWISE_PARAMS.issuperset(equation.params)
+
+
+def _treats_planes_whole(equation: JaxprEqn, shape: Shape) -> bool:
+    """Whether its results have both of the last two axes, or neither."""
+    others = _shapes(equation) - {shape, (math.prod(shape),)}
+    return equation.primitive not in (lax.rev_p, lax.transpose_p) and all(
+        math.prod(other) <= math.prod(shape[:-2]) and other[-1:] != shape[-1:] for other in others
+    )
+
+
+def _untiled(body: Body, *operands: Any) -> Any:
+    """A loop that reads no broadcast value is compiled in small tiles, at half the speed."""
+    always = lax.optimization_barrier(np.True_)
+    return jax.tree.map(lambda y: jnp.where(always, y, jnp.zeros((), y.dtype)), body(*operands))
+
+
+def _in_long_rows(body: Body, shape: Shape, *operands: Any) -> Any:
+    """Loops follow the result's axes, and a short last one makes them 2 to 4 times slower."""
+
+    def merged(tree: Any) -> Any:
+        return jax.tree.map(lambda x: lax.collapse(x, -2) if x.shape == shape else x, tree)
+
+    def restored(tree: Any, like: Any) -> Any:
+        return jax.tree.map(lambda x, y: x.reshape(y.shape), tree, like)
+
+    flat = fenced(lambda *flat: merged(body(*restored(flat, operands))), *merged(operands))
+    return restored(flat, jax.eval_shape(body, *operands))
+
+
+def as_lone_call(body: Body) -> Body:
+    """``body``, for when it is the whole of a compiled program."""
+
+    @functools.wraps(body)
+    def run(*operands: Any) -> Any:
+        shapes = [x.shape for x in jax.tree.leaves(operands)]
+        shape = max(shapes, key=math.prod, default=())
+        if math.prod(shape) < _LEAST_SIZE or any(len(s) > 1 and s != shape for s in shapes):
+            return body(*operands)
+        plain = jax.jit(body)
+        traced, result = jax.make_jaxpr(plain, return_shape=True)(*operands)
+        if shape not in (y.shape for y in jax.tree.leaves(result)):
+            return plain(*operands)
+        equations = list(_equations(traced.jaxpr))
+        tuned: Body = plain
+        if all(_is_elementwise(equation, shape) for equation in equations):
+            tuned = functools.partial(_untiled, tuned)
+        has_short_rows = len(shape) > 1 and shape[-1] <= _LONGEST_SHORT_ROW
+        if has_short_rows and all(_treats_planes_whole(each, shape) for each in equations):
+            tuned = functools.partial(_in_long_rows, tuned, shape)
+        if tuned is plain:
+            return plain(*operands)
+        alone = functools.partial(lax.platform_dependent, cpu=tuned, default=plain)
+        return unless_split(*operands, alone=alone, split=plain)
+
+    return run
