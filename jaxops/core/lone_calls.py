@@ -73,7 +73,7 @@ def as_lone_call(body: Body) -> Body:
     @functools.wraps(body)
     def run(*operands: Any) -> Any:
         shapes = [x.shape for x in jax.tree.leaves(operands)]
-        shape = max(shapes, key=math.prod, default=())
+        shape: Shape = max(shapes, key=math.prod, default=())
         if math.prod(shape) < _LEAST_SIZE or any(len(s) > 1 and s != shape for s in shapes):
             return body(*operands)
         plain = jax.jit(body)
