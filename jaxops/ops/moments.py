@@ -89,16 +89,16 @@ def _rescaled_jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Arra
         if dx is not None:
             terms.append(_times(_times(dx, scale, 4), weight, 4))
         if d_scale is not None:
-            terms.append(_times(_shifted(x, mean, 5), weight, 5) * spread(d_scale, x.shape))
+            terms.append(_times(_shifted(x, mean, 5), weight, 5) * spread(d_scale, x))
         if d_weight is not None:
-            terms.append(_times(_shifted(x, mean, 6), scale, 6) * spread(d_weight, x.shape))
+            terms.append(_times(_shifted(x, mean, 6), scale, 6) * spread(d_weight, x))
         shift = None if d_mean is None else -scale * d_mean
         if shift is not None and d_bias is not None and weight is None:  # one sum serves both
             shift, d_bias = shift + d_bias, None
         if shift is not None:
-            terms.append(_times(spread(shift, x.shape), weight, 7))
+            terms.append(_times(spread(shift, x), weight, 7))
         if d_bias is not None:
-            terms.append(spread(d_bias, x.shape))
+            terms.append(spread(d_bias, x))
         return functools.reduce(jnp.add, terms)
 
     y = rescaled(*primals)

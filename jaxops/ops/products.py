@@ -200,7 +200,7 @@ def linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
     if bias is not None:
         require_broadcasts_to(bias, "bias", y.shape)
         is_wide = y.ndim > 1 and is_fixed(y.shape[-1]) and y.shape[-1] >= WIDE
-        y = y + (spread(bias.astype(y.dtype), y.shape) if is_wide else bias.astype(y.dtype))
+        y = y + (spread(bias.astype(y.dtype), y) if is_wide else bias.astype(y.dtype))
     return y.astype(dtype)
 
 

@@ -182,7 +182,7 @@ def _variance(x: Array, axis: Axes, keepdim: bool, correction: float) -> Array:
     # Measured from one of the values, the mean is small and so is its rounding error.
     first = x[tuple(slice(1 if i in axes else None) for i in range(x.ndim))]
     offsets = x - lax.stop_gradient(first)
-    centred = offsets - sums.spread(_average(offsets, axes, True, count), x.shape)
+    centred = offsets - sums.spread(_average(offsets, axes, True, count), x)
     return _average(centred * centred, axes, keepdim, builtins.max(count - correction, 0))
 
 

@@ -17,6 +17,7 @@ from jax.interpreters import ad
 from jaxops import dtypes
 from jaxops.core.checks import is_fixed
 from jaxops.core.fusion import unabsorbed
+from jaxops.core.meshes import varying_like
 from jaxops.ops.exponentials import EXP_LIMIT, quick_exp
 from jaxops.ops.primitives import Target, batch_in_front, define
 
@@ -94,7 +95,7 @@ def _repeated(x: Array, *, sizes: tuple[tuple[int, int], ...]) -> Array:
 
 
 def _transposed_total(cotangent: Array, x: Any, *, axes: Axes) -> list[Array]:
-    return [spread(cotangent, x.aval.shape)]
+    return [_spread_to(cotangent, x.aval.shape)]
 
 
 _total_p = define("jaxops_total", _native, _on_cpu)
@@ -127,8 +128,13 @@ def total_exp(x: Array, axes: Sequence[int]) -> Array:
     return jnp.exp(x).sum(tuple(axes), keepdims=True)
 
 
-def spread(x: Array, shape: Sequence[int]) -> Array:
-    """``x`` broadcast to ``shape``, with ``total`` for its gradient."""
+def spread(x: Array, like: Array) -> Array:
+    """``x`` broadcast to the shape of ``like``, with ``total`` for its gradient."""
+    # Marked while it is small, so that under shard_map devices exchange only the sums.
+    return _spread_to(varying_like(x, like), like.shape)
+
+
+def _spread_to(x: Array, shape: Sequence[int]) -> Array:
     x = lax.broadcast_to_rank(x, len(shape))
     if not _gains(shape, x.dtype):
         return jnp.broadcast_to(x, shape)

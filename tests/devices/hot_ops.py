@@ -100,6 +100,11 @@ image_case(
 )
 image("instance_norm", F.instance_norm)
 case("layer_norm", lambda x, w, b: F.layer_norm(x, 16, w, b), batch(5, 16), shared(16), shared(16))
+case(
+    "large_sums",
+    lambda x, w: jaxops.var(F.log_softmax(F.layer_norm(x, 256, w, w)), 1),
+    *(batch(40, 256), shared(256)),
+)
 case("rms_norm", lambda x, w: F.rms_norm(x, [16], w), batch(5, 16), shared(16))
 
 case("linear", F.linear, batch(5, 16), shared(16, 12), shared(12))

@@ -32,6 +32,7 @@ ALWAYS = {
     "sort_network": "auto",
     "topk_long": "explicit",
     "cumsum_rows": "in_shardings",
+    "large_sums": "shard_map",
     "prelu": "shard_map",
 }
 

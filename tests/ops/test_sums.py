@@ -30,7 +30,7 @@ def test_values_and_derivatives(shape, axes):
     @jax.jit
     def results(x, y):
         sums, pull = jax.vjp(lambda x: total(x, axes), x)
-        (pulled,) = jax.vjp(lambda y: spread(y, shape), y)[1](x)
+        (pulled,) = jax.vjp(lambda y: spread(y, x), y)[1](x)
         return sums, pulled, *pull(y), jax.vmap(lambda x: total(x, axes))(jnp.stack([x, -x]))
 
     expected = want, want, np.broadcast_to(want, shape), np.stack([want, -want])
