@@ -266,7 +266,8 @@ p, q: F.binary_cross_entropy F.kl_div
 p.reshape(-1, 1), q.reshape(-1, 1): F.log_loss
 x, hot: F.binary_cross_entropy_with_logits F.sigmoid_focal_loss F.multi_label_soft_margin_loss
 x, 2 * hot - 1: F.hinge_embedding_loss F.soft_margin_loss
-x, labels: F.cross_entropy F.nll_loss F.multi_margin_loss
+x, labels: F.cross_entropy F.multi_margin_loss
+normal(b, 4, r // b, c), ids(4, b, r // b, c): F.nll_loss
 p, labels[:, None]: F.dice_loss F.softmax_with_cross_entropy F.margin_cross_entropy
 x, np.where(np.arange(c) < 4, columns, -1): F.multi_label_margin_loss
 x, y, np.sign(column): F.cosine_embedding_loss
@@ -282,7 +283,7 @@ normal(b, h, 9, m), full(1, b, 8), full(h, b), full(8, b): F.rnnt_loss
 # Detection
 boxes(m), [0.1, 0.1, 0.2, 0.2], boxes(r): vision.ops.box_coder
 image, normal(b, 18, h - 2, h - 2), normal(ch, ch, 3, 3): vision.ops.deform_conv2d
-boxes(r) * 9, 2, 5, 4, 224, rois_num=full(r, 1): vision.ops.distribute_fpn_proposals
+boxes(n // 4) * 9, 2, 5, 4, 224, rois_num=full(n // 4, 1): vision.ops.distribute_fpn_proposals
 unit(2, 3, h, h), unit(2, 12, h, h), np.float32(full(h, 2, 2)), priors, unit(h, h, 3, 4),
  return_rois_num=True: vision.ops.generate_proposals
 boxes(r)[None], unit(1, 8, r), 0.5, 0.1, m, 100: vision.ops.matrix_nms
@@ -301,7 +302,7 @@ nodes, edges, source, target: geometric.send_ue_recv
 nodes, nodes, source, target: geometric.send_uv
 order, source, full(c // 32, r): geometric.reindex_graph
 order, [source, target], [full(c // 32, r)] * 2: geometric.reindex_heter_graph
-source, pointers, order, 5: geometric.sample_neighbors
+ids(n // 32, n), np.arange(0, n + 1, 32), rng.permutation(n // 32), 5: geometric.sample_neighbors
 source, pointers, unit(n // 32), order, 5: geometric.weighted_sample_neighbors
 """
 

@@ -22,19 +22,18 @@ from jaxops.core.checks import (
 )
 from jaxops.core.definition import Arguments
 from jaxops.core.handles import Handle
-from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import (
     compute,
     elementwise,
     floatwise,
     result_dtype,
-    widen,
 )
 from jaxops.core.staging import concrete
+from jaxops.dtypes import DType
 from jaxops.errors import DivisionByZeroError, blaming
 from jaxops.ops.activation import relu, sigmoid, softmax
 from jaxops.ops.numerics import true_divide
-from jaxops.ops.partials import Elementwise, with_partials
+from jaxops.ops.powers import float_power, integer_power
 from jaxops.ops.unary import tanh
 
 _ACTIVATIONS = {"relu": relu, "sigmoid": sigmoid, "softmax": softmax, "tanh": tanh}
@@ -135,39 +134,6 @@ def remainder(x: Array, y: Array) -> Array:
     return elementwise(jnp.remainder, x, y)
 
 
-def _integer_power(x: Array, y: Array) -> Array:
-    """By squaring. A negative exponent gives a fraction, which truncates to 0 unless |x| is 1."""
-
-    def use_bit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        power, square, bits = state
-        return jnp.where(bits & 1, power * square, power), square * square, bits >> 1
-
-    ones = jnp.ones(jnp.broadcast_shapes(x.shape, y.shape), x.dtype)
-    start = (ones, x, jnp.where(y < 0, y & 1, y))
-    power, _, _ = lax.while_loop(lambda state: state[2].any(), use_bit, varying_like(start))
-    return jnp.where((y < 0) & (jnp.abs(x) != 1), 0, power)
-
-
-def _with_shortcuts(general: Elementwise, x: Array, y: Array) -> Array:
-    """The exponent is traced, which hides the common ones from XLA."""
-    if y.ndim:
-        return general(x, y)
-    forms: dict[float, Elementwise] = {1: lambda x: x, 2: lambda x: x * x, 3: lambda x: x * x * x}
-    if dtypes.is_float(x.dtype):
-        forms[0.5] = jnp.sqrt
-    case = sum((y == exponent) * i for i, exponent in enumerate(forms, 1))
-    return lax.switch(case, [lambda x: general(x, y), *forms.values()], x)
-
-
-# x ** 0 is constant in x, and 0 ** y in y, but the usual formulas give 0 * inf there.
-@with_partials(
-    lambda _, x, y: y * _float_power(jnp.where((x == 0) & (y == 0), 1, x), y - 1),
-    lambda power, x, y: power * jnp.log(jnp.where(x == 0, 1, x)),
-)
-def _float_power(x: Array, y: Array) -> Array:
-    return _with_shortcuts(jnp.power, x, y)
-
-
 @op(inplace=True)
 def pow(x: Array, y: Array) -> Array:
     """``x ** y``.
@@ -177,9 +143,7 @@ def pow(x: Array, y: Array) -> Array:
     """
     dtype = result_dtype(x, y)
     require_dtype(dtype != dtypes.bool_, "x", "a numeric", dtype)
-    if dtypes.is_inexact(dtype):
-        return compute(_float_power, dtype, x, y)
-    return compute(functools.partial(_with_shortcuts, _integer_power), dtype, x, y)
+    return compute(float_power if dtypes.is_inexact(dtype) else integer_power, dtype, x, y)
 
 
 @op
@@ -244,13 +208,23 @@ def scale(
 ) -> Array:
     """``scale * x + bias`` in the dtype of ``x``, or ``scale * (x + bias)``; then ``act``.
 
+    For integers, a fractional result is rounded towards zero.
+
     >>> jaxops.scale(jnp.array([1.0, 2.0]), 10.0, 1.0).tolist()
     [11.0, 21.0]
     """
     dtype = result_dtype(x)
-    wide = widen(x, dtype)
-    factor, shift = as_scalar(scale, "scale", wide.dtype), as_scalar(bias, "bias", wide.dtype)
-    result = (wide * factor + shift if bias_after_scale else (wide + shift) * factor).astype(dtype)
+
+    def affine(wide: DType) -> Array:
+        y = x.astype(wide)
+        factor, shift = as_scalar(scale, "scale", wide), as_scalar(bias, "bias", wide)
+        return (y * factor + shift if bias_after_scale else (y + shift) * factor).astype(dtype)
+
+    result = affine(dtypes.accumulator(dtype))
+    if dtypes.is_integer(dtype):  # a float holds a fractional factor, but not every integer
+        require_real(scale=scale, bias=bias)
+        is_whole = jnp.all(scale % 1 == 0) & jnp.all(bias % 1 == 0)
+        result = jnp.where(is_whole, result, affine(dtypes.available(dtypes.float64)))
     require_choice(act, "act", None, *_ACTIVATIONS)
     return result if act is None else _ACTIVATIONS[act](result)
 

@@ -1,11 +1,10 @@
 """Reading, building and filling diagonals, and the positions of triangles."""
 
-import functools
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxops import dtypes
 from jaxops.core import Scalar, op
@@ -21,11 +20,11 @@ from jaxops.core.checks import (
 from jaxops.core.convert import require_fits
 from jaxops.dtypes import DTypeLike
 from jaxops.ops.creation import as_filler, filler_check
+from jaxops.ops.groups import ragged_ranges
 from jaxops.ops.manipulation import cast
-from jaxops.ops.repetition import ragged_ranges
 
 
-def _plane(ndim: int, **axes: int) -> tuple[int, int]:
+def plane_axes(ndim: int, **axes: int) -> tuple[int, int]:
     first, second = (as_axis(axis, ndim, name) for name, axis in axes.items())
     require(first != second, " and ".join(axes), "be different axes", tuple(axes.values()))
     return first, second
@@ -39,7 +38,7 @@ def diagonal(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array
     [2, 6]
     """
     require_at_least(2, x=x)
-    return x.diagonal(as_int(offset, "offset"), *_plane(x.ndim, axis1=axis1, axis2=axis2))
+    return x.diagonal(as_int(offset, "offset"), *plane_axes(x.ndim, axis1=axis1, axis2=axis2))
 
 
 def _embedded(vectors: Array, offset: int, filler: Any = 0) -> Array:
@@ -81,7 +80,7 @@ def diag_embed(input: Array, offset: int = 0, dim1: int = -2, dim2: int = -1) ->
     [[[0, 1], [0, 0]], [[0, 2], [0, 0]]]
     """
     require_at_least(1, input=input)
-    plane = _plane(input.ndim + 1, dim1=dim1, dim2=dim2)
+    plane = plane_axes(input.ndim + 1, dim1=dim1, dim2=dim2)
     return jnp.moveaxis(_embedded(input, offset), (-2, -1), plane)
 
 
@@ -98,15 +97,14 @@ def fill_diagonal_(x: Array, value: Scalar, offset: int = 0, wrap: bool = False)
     require_at_least(2, x=x)
     is_cube = x.ndim == 2 or len(set(x.shape)) == 1
     require(is_cube, "x", "be a matrix or have equal sizes", f"shape {list(x.shape)}")
-    row, *middle, column = (lax.broadcasted_iota(np.int32, x.shape, i) for i in range(x.ndim))
-    row = row % (x.shape[-1] + 1) if wrap else row
-    on_diagonal = functools.reduce(
-        jnp.logical_and,
-        (index == row for index in middle),
-        column == row + as_int(offset, "offset"),
-    )
-    filler = as_filler(value, "value", x.dtype)
-    return jnp.where(on_diagonal, filler, x.astype(filler.dtype)).astype(x.dtype)
+    filler, shift = as_filler(value, "value", x.dtype), as_int(offset, "offset")
+    if not x.size:
+        return x
+    rows = jnp.arange(x.shape[0])
+    columns = (rows % (x.shape[-1] + 1) if wrap else rows) + shift
+    diagonal = x.at[*[rows] * (x.ndim - 1), columns]
+    fillers = jnp.broadcast_to(filler, rows.shape).astype(x.dtype)
+    return diagonal.set(fillers, mode="drop", unique_indices=True, wrap_negative_indices=False)
 
 
 @op(inplace=True)
@@ -119,7 +117,7 @@ def fill_diagonal_tensor(
     [[1, 0], [0, 2]]
     """
     require_at_least(2, x=x)
-    plane, shift = _plane(x.ndim, dim1=dim1, dim2=dim2), as_int(offset, "offset")
+    plane, shift = plane_axes(x.ndim, dim1=dim1, dim2=dim2), as_int(offset, "offset")
     shape = x.diagonal(shift, *plane).shape
     require_broadcasts_to(y, "y", shape)
     steps = jnp.arange(shape[-1])

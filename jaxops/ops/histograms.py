@@ -30,6 +30,9 @@ from jaxops.ops.bounds import bounds as bounds_of
 from jaxops.ops.nonzero import lacks_size
 from jaxops.ops.numerics import true_divide
 from jaxops.ops.order.search import insertion_points
+from jaxops.ops.value_checks import (
+    require_values,
+)
 
 _MOST_BINS = 2**31 - 1
 
@@ -89,16 +92,12 @@ def _check_range(a: Arguments) -> None:
 
 
 def _require_finite(x: Any, argument: str, bounds: str) -> None:
-    values = concrete(x)
-    if values is not None:
-        rule = f"be finite unless {bounds} set the range"
-        require(np.isfinite(values).all(), argument, rule, "NaN or infinity")
+    require_values(x, argument, f"be finite unless {bounds} set the range", np.isfinite)
 
 
-def _extent(x: Array, axes: Sequence[int]) -> tuple[Array, Array]:
-    if not x.size:
-        return x.sum(axes), x.sum(axes)
-    low, high = bounds_of(x, axes)
+def _extent(x: Array) -> tuple[Array, Array]:
+    """The least and greatest along the first axis, or zeros if there are none."""
+    low, high = bounds_of(x, (0,)) if x.size else (x.sum(0), x.sum(0))
     return low, high
 
 
@@ -106,7 +105,7 @@ def _range(
     values: Array, low: Array, high: Array, is_unset: Array, margin: float
 ) -> tuple[Array, Array]:
     """The given bounds or else the values' own, moved apart by ``margin`` if they coincide."""
-    least, most = _extent(values, (0,))
+    least, most = _extent(values)
     low, high = jnp.where(is_unset, least, low), jnp.where(is_unset, most, high)
     step = jnp.maximum(margin, lax.stop_gradient(jnp.abs(low)) * jnp.finfo(low.dtype).eps)
     return jnp.where(low == high, low - step, low), jnp.where(low == high, high + step, high)
@@ -193,7 +192,7 @@ def _grid(points: Array, bins: Any, ranges: Sequence[float] | None) -> list[Arra
             require(rises, "bins", "hold vectors of two or more rising edges", edges)
         return [jnp.asarray(edges, points.dtype) for edges in parts]
     if ranges is None:
-        lows, highs = _extent(points, (0,))
+        lows, highs = _extent(points)
     else:
         rule = f"list a finite least and greatest value for each of {rank} coordinates"
         require(

@@ -16,10 +16,11 @@ from jaxops.core.checks import (
     require_dtype,
     require_real,
 )
-from jaxops.core.handles import Box, Handle
-from jaxops.core.inplace import write_out
+from jaxops.core.handles import Box
+from jaxops.core.inplace import require_handle, write_out
 from jaxops.core.promotion import elementwise, result_dtype
 from jaxops.errors import ArgumentTypeError, blaming
+from jaxops.ops.creation import filler_check
 from jaxops.ops.nonzero import nonzero
 
 _logic_op: Any = functools.partial(op, differentiable=False)
@@ -262,16 +263,13 @@ def where(
 def where_(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Any:
     """``where`` in place: changes and returns ``x``."""
     with blaming("where_"):
-        if not isinstance(x, Handle):
-            raise ArgumentTypeError(
-                f"x must be a Tensor to be changed in place, received {type(x).__name__}"
-            )
+        require_handle(x, "x")
         result = where(condition, x, y, name)
         require(result.shape == x.shape, "x", f"have the result's shape {result.shape}", x.shape)
         return write_out(x, result) if isinstance(x, Box) else result
 
 
-@op(inplace=True)
+@op(inplace=True, check=filler_check("value"))
 def masked_fill(x: Array, mask: Array, value: Scalar) -> Array:
     """``x`` with ``value`` wherever ``mask`` is true.
 

@@ -25,6 +25,7 @@ from jaxops.core.indices import poison
 from jaxops.core.keywords import accepting
 from jaxops.core.promotion import elementwise, result_dtype
 from jaxops.core.staging import concrete, known
+from jaxops.ops.groups import ragged_ranges
 from jaxops.ops.manipulation import broadcast
 
 
@@ -79,13 +80,6 @@ def cartesian_prod(x: Sequence[Array]) -> Array:
     """
     columns = [grid.ravel() for grid in _grids(x, "x")]
     return jnp.stack(columns, 1) if len(columns) > 1 else columns[0]
-
-
-def ragged_ranges(starts: Any, stops: Any) -> tuple[np.ndarray, np.ndarray]:
-    """All the ``range(starts[i], stops[i])`` end to end: the ``i`` of each value, and the value."""
-    lengths = np.maximum(stops - starts, 0)
-    owners = np.repeat(np.arange(len(lengths)), lengths)
-    return owners, np.arange(len(owners)) + (starts + lengths - lengths.cumsum())[owners]
 
 
 @op

@@ -64,3 +64,7 @@ def run(rows):
         row.check(pytestconfig)
 
     return test_row
+
+
+def scratch_bytes(jitted, *args):
+    return jitted.lower(*args).compile().memory_analysis().temp_size_in_bytes

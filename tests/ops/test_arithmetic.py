@@ -101,3 +101,12 @@ def test_increment_changes_a_variable():
 
 def test_forward_mode_of_an_infinite_quotient_ignores_a_constant_divisor():
     assert jax.jvp(lambda x: jo.divide(x, 2.0), [jnp.inf], [1.0])[1] == 0.5
+
+
+def test_scale_keeps_a_fractional_factor_for_integers():
+    assert jo.scale(jnp.array([4, 5, -5]), 0.5, 0.5).tolist() == [2, 3, -2]
+    assert jo.scale(jnp.array([2**24 + 1]), 3.0, 1.0).tolist() == [3 * 2**24 + 4]
+
+
+def test_the_square_root_shortcut_agrees_with_the_general_power():
+    assert jo.pow(jnp.array([-np.inf, 4.0]), 0.5).tolist() == [np.inf, 2]

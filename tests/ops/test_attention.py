@@ -9,7 +9,7 @@ from scipy import special
 import jaxops as jo
 import jaxops.nn.functional as F
 from jaxops.ops.attention import tiles
-from tests.ops.table import Refusal, Row, run
+from tests.ops.table import Refusal, Row, run, scratch_bytes
 from tests.samples import draw, f32, flags, integers
 
 attend = F.scaled_dot_product_attention
@@ -198,7 +198,7 @@ def test_blocks_with_a_remainder_agree_with_jax(batch, heads):
 def test_memory_is_linear_in_the_length():
     q = jax.ShapeDtypeStruct((1, 8192, 1, 8), f32)
     step = jax.jit(jax.grad(lambda q: F.flashmask_attention(q, q, q, causal=True).sum()))
-    assert step.lower(q).compile().memory_analysis().temp_size_in_bytes < 8192**2
+    assert scratch_bytes(step, q) < 8192**2
 
 
 def test_empty_operands():
@@ -228,3 +228,33 @@ def test_a_seed_and_offset_repeat_the_dropout():
 
     out, pair = draw_with(None)
     assert np.array_equal(draw_with(pair)[0], out) and not np.allclose(draw_with(pair + 1)[0], out)
+
+
+@pytest.mark.usefixtures("quick_compiles")
+@pytest.mark.parametrize(("causal", "queries", "keys"), [(True, 300, 330), (False, 333, 290)])
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_narrow_window_goes_in_blocks(x64, causal, queries, keys):
+    qkv, options = operands(queries, keys, heads=4), {"causal": causal, "window_size": (7, 3)}
+    out, total = F.flashmask_attention(*qkv, return_softmax_lse=True, **options)
+    want, _, want_total = everything(*qkv, band(queries, keys, 7, 0 if causal else 3))
+    assert_close(out, want)
+    assert_close(total, want_total)
+
+
+@pytest.mark.usefixtures("quick_compiles")
+def test_short_sequences_beside_a_long_one_share_rows(x64):
+    lengths = integers(1, 4, 2, 200)
+    lengths[:, 50], lengths[0, 7] = (90, 70), 0
+    ends_q, ends_k = np.pad(lengths.cumsum(1), [(0, 0), (1, 0)])
+    qkv = draw(ends_q[-1], 2, 2), draw(ends_k[-1], 1, 2), draw(ends_k[-1], 1, 3)
+    options = {"seqused_k": lengths[1].clip(max=60), "window_size": (5, 1), "softcap": 2.0}
+    args, options["k_descale"] = (*qkv, ends_q, ends_k, 90, 70), draw(200, 1)
+    with np.errstate(invalid="ignore"):
+        want = ragged(*args, **options)
+    jax.tree.map(assert_close, F.flash_attention_v3_varlen(*args, **options), want)
+
+
+def test_many_short_sequences_are_not_padded_to_the_longest():
+    q, starts = jax.ShapeDtypeStruct((8192, 1, 64), f32), jax.ShapeDtypeStruct((1000,), np.int32)
+    call = jax.jit(lambda q, e: F.flash_attention_v3_varlen(q, q, q, e, e, 1024, 1024))
+    assert scratch_bytes(call, q, starts) < 4 * 999 * 1024 * 64 / 4

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxops as jo
-from tests.ops.table import Refusal, Row, run
+from tests.ops.table import Refusal, Row, run, scratch_bytes
 from tests.samples import bf16, draw, f32
 
 x32, picks = draw(3, 4, dtype=f32), np.array([2, -1, 2])
@@ -80,3 +80,9 @@ def test_an_axis_as_second_argument_means_pytorchs_order():
     np.testing.assert_array_equal(x.gather(1, columns).numpy(), want)
     np.testing.assert_array_equal(jo.gather(input=x32, dim=1, index=columns), want)
     np.testing.assert_array_equal(x.index_select(1, picks).numpy(), x32[:, picks])
+
+
+def test_a_table_that_broadcasts_is_not_copied_for_each_row():
+    table, indices = draw(1, 2000, dtype=f32), np.zeros((2000, 2), np.int32)
+    gradient = jax.jit(jax.grad(lambda x, i: jo.take_along_axis(x, i, 1).sum()))
+    assert scratch_bytes(gradient, table, indices) < 2000**2 / 10

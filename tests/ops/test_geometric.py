@@ -1,4 +1,5 @@
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxops import geometric as G
-from tests.ops.table import Refusal, Row, run
+from tests.ops.table import Refusal, Row, run, scratch_bytes
 from tests.samples import bf16, draw, f32, positive
 
 x32, ids = draw(4, 2, dtype=f32), np.array([0, 3, 0, 3])
@@ -156,3 +157,24 @@ def test_neighbours_are_drawn_by_weight_without_replacement(size, chances, want)
     pairs = np.reshape(sample(np.arange(4000), 2, size=size, key=jax.random.key(1))[0], (-1, 2))
     assert (pairs // 4 == np.arange(4000)[:, None]).all() and (pairs[:, 0] != pairs[:, 1]).all()
     np.testing.assert_allclose(np.bincount(pairs[:, 0] % 4) / 4000, want, atol=0.03)
+
+
+@pytest.mark.parametrize("size", [None, 18_000])
+def test_each_order_of_neighbours_is_equally_likely_for_a_repeated_node(size):
+    graph = np.arange(5000), np.array([0, 4, 5000])
+    found = G.sample_neighbors(*graph, np.zeros(6000, int), 3, size=size, key=jax.random.key(0))[0]
+    orders, counts = np.unique(np.reshape(found, (-1, 3)), axis=0, return_counts=True)
+    assert list(map(tuple, orders)) == list(itertools.permutations(range(4), 3))
+    assert abs(counts - 250).max() < 70
+
+
+@pytest.mark.parametrize("size", [None, 1200])
+def test_a_large_sample_holds_distinct_neighbours(size):
+    found = G.sample_neighbors(np.arange(1400), np.array([0, 700, 1400]), [1, 0], 600, size=size)[0]
+    assert len(np.unique(found)) == 1200 and found[:600].min() >= 700 > found[600:].max()
+
+
+def test_sampling_a_few_nodes_ignores_the_size_of_the_graph():
+    sample = jax.jit(lambda *graph: G.sample_neighbors(*graph, 5, size=50, key=jax.random.key(0)))
+    graph = (jax.ShapeDtypeStruct((n,), np.int32) for n in (10**7, 10**6, 10))
+    assert scratch_bytes(sample, *graph) < 10**5

@@ -36,6 +36,7 @@ ROWS = [
     Refusal(jo.where, flags(3), 1.0, says="x and y must be given together"),
     Refusal(jo.where_, flags(3), 1.0, 2.0, says="x must be a Tensor"),
     Refusal(jo.where, integers(0, 2, 3), 1.0, 2.0, says="condition must have the bool dtype"),
+    Refusal(jo.masked_fill, np.uint8([1]), np.array([True]), 300, says="value .*uint8"),
 ]
 test_row = run(ROWS)
 

@@ -94,7 +94,7 @@ ROWS = [
     Refusal(jo.bitwise_left_shift, 1, 2.0, says="y must have an integer dtype"),
     Refusal(jo.polygamma, x32, -1, says="n must be at least 0"),
     Refusal(jo.multigammaln, x32, 0, says="p must be at least 1"),
-    Refusal(jo.gammainc, 1.0, -2.0, says=r"y must not be negative, received \[-2"),
+    Refusal(jo.gammainc, 1.0, -2.0, says=r"y must not be negative, received -2"),
     Refusal(jo.diff, x32, prepend=x32[:1], says=r"prepend must have shape \[2, 3\]"),
     Refusal(jo.vander, x32, says="x must have 1 dimensions"),
     Refusal(jo.renorm, x32, 0, 0, 1.0, says="p must be a number other than 0"),
@@ -211,3 +211,8 @@ def test_shifts_of_narrow_integers():
 
 def test_gcd_of_the_least_integer():
     assert jo.gcd(np.int8(-128), np.array([6, -4], np.int8)).tolist() == [2, 4]
+
+
+def test_differences_of_a_high_order():
+    for x in (np.arange(14, dtype=np.int32) ** 2 % 7, np.arange(14) % 3 == 0):
+        np.testing.assert_array_equal(jo.diff(x[:, None], 11, 0)[:, 0], np.diff(x, 11))

@@ -5,7 +5,7 @@ import pytest
 
 import jaxops as jo
 from jaxops.ops.indexing.addressing import locate
-from tests.ops.table import Refusal, Row, run
+from tests.ops.table import Refusal, Row, run, scratch_bytes
 from tests.samples import bf16, draw, f32, integers
 
 x32, picks = draw(3, 4, dtype=f32), np.array([2, -1, 0])
@@ -138,6 +138,8 @@ def test_the_last_of_many_repeats_wins_in_value_and_gradient():
     last = [np.flatnonzero(index == i)[-1] for i in range(50)]
     result, pullback = jax.vjp(lambda u: jo.scatter(jnp.zeros(50), index, u), updates)
     np.testing.assert_array_equal(result, updates[last])
+    rows = jo.scatter(jnp.zeros((50, 16)), index, np.repeat(updates[:, None], 16, 1))
+    np.testing.assert_array_equal(rows[:, -1], updates[last])
     assert np.flatnonzero(pullback(jnp.ones(50))[0]).tolist() == sorted(last)
 
 
@@ -191,3 +193,8 @@ def test_an_axis_as_second_argument_means_pytorchs_order():
     assert x.scatter(1, index, value=5.0, reduce="multiply").tolist() == [[1, 10], [3, 4]]
     x.scatter_(0, index, 0.0).index_add_(1, index[0], source=np.ones((2, 1), f32), alpha=2)
     assert x.tolist() == [[1, 4], [0, 6]]
+
+
+def test_filling_a_slice_many_times_needs_no_more_memory():
+    fill = jax.jit(lambda x, index: jo.index_fill(x, index, 1, 1.0))
+    assert scratch_bytes(fill, np.zeros((1000, 2), f32), np.zeros(1000, np.int32)) < 10**5

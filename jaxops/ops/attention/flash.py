@@ -1,15 +1,17 @@
 """The FlashAttention interfaces for batches of one length, on any platform and float dtype."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core import Key, Scalar, nn_op
 from jaxops.core.checks import (
     as_ints,
+    is_fixed,
     require,
     require_float,
     require_integer,
@@ -17,10 +19,11 @@ from jaxops.core.checks import (
     require_shape,
 )
 from jaxops.core.definition import Arguments
-from jaxops.ops.attention.tiles import Tile, attend, only, require_heads
+from jaxops.ops.attention.tiles import Attended, Tile, attend, only, require_heads
 from jaxops.ops.dropout import check_rate, drops_anything
 
 _MASK_BLOCK = 128
+_LEAST_BAND_BLOCK = 128
 
 
 def check_dropout(a: Arguments) -> None:
@@ -99,6 +102,43 @@ def flash_attn_qkvpacked(
 
     rng, _ = seeded(fixed_seed_offset, dropout_key, training)
     return attend(*unpacked(qkv, 5), mask, None, dropout, rng, with_weights=return_softmax)[:2]
+
+
+def _attend_in_band(
+    attend_to: Callable[..., Attended],
+    operands: tuple[Array, Array, Array],
+    causal: bool,
+    window: tuple[int, int],
+) -> Attended:
+    """Each block of queries attends as a sample of its own, to only the keys within its reach."""
+    query, key, value = operands
+    (batch, queries, heads, _), keys = query.shape, key.shape[1]
+    reach, height = _band(window, causal)
+    blocks = -(-queries // height)
+    first_rows = height * jnp.arange(blocks)[:, None]
+    columns = first_rows + (keys - queries - window[0]) + jnp.arange(height + reach)
+
+    def in_blocks(x: Array, places: Array) -> Array:
+        picked = x.at[:, places].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+        return lax.collapse(picked, 0, 2)
+
+    def mask(scores: Array, tile: Tile) -> Array:
+        own = columns[tile.sample % blocks]
+        scores = only((own >= 0) & (own < keys), scores)
+        return banded(scores, tile.rows - tile.columns + window[0], causal, window)
+
+    def joined(x: Array) -> Array:
+        return x.reshape(batch, blocks * height, heads, *x.shape[3:])[:, :queries]
+
+    q = in_blocks(query, first_rows + jnp.arange(height))
+    out, _, log_total = attend_to(q, in_blocks(key, columns), in_blocks(value, columns), mask)
+    return Attended(joined(out), None, None if log_total is None else joined(log_total.mT).mT)
+
+
+def _band(window: tuple[int, int], causal: bool) -> tuple[int, int]:
+    """How many other keys a query sees beside its own, and how many queries make a block."""
+    reach = window[0] + (0 if causal else window[1])
+    return reach, max(reach, _LEAST_BAND_BLOCK)
 
 
 def _hidden_by_columns(bounds: Array, rows: Array, causal: bool) -> Array:
@@ -182,16 +222,17 @@ def flashmask_attention(
         return banded(scores, lag, causal, window)
 
     rng, seed_offset = seeded(fixed_seed_offset, dropout_key, training)
-    out, _, log_total = attend(
-        query,
-        key,
-        value,
-        mask,
-        softmax_scale,
-        dropout,
-        rng,
-        tables=[bounds, block_mask],
+    attend_to = functools.partial(
+        attend,
+        scale=softmax_scale,
+        dropout=dropout,
+        dropout_key=rng,
         with_log_total=return_softmax_lse,
     )
+    is_banded = window_size is not None and is_fixed(*query.shape, key.shape[1])
+    if is_banded and min(query.shape[1], key.shape[1]) > 2 * sum(_band(window, causal)):
+        out, _, log_total = _attend_in_band(attend_to, (query, key, value), causal, window)
+    else:
+        out, _, log_total = attend_to(query, key, value, mask, tables=[bounds, block_mask])
     extras = [x for x in (log_total, seed_offset if return_seed_offset else None) if x is not None]
     return [out, *extras] if extras else out

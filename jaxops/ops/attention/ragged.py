@@ -1,5 +1,6 @@
 """The FlashAttention interfaces for sequences of different lengths, laid end to end."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from jaxops.core.promotion import result_dtype, widen
 from jaxops.core.staging import concrete
 from jaxops.ops.attention.flash import as_window, banded, check_dropout, draws, seeded, unpacked
 from jaxops.ops.attention.tiles import Mask, Tile, attend, only, require_heads
+from jaxops.ops.groups import group_and_rank
 
 
 class _Sequences:
@@ -42,20 +44,58 @@ class _Sequences:
             require_shape(used, f"seqused_{side}", [batch], "one for each sequence")
             self.lengths = jnp.minimum(self.lengths, used.astype(dtypes.int32))
 
+
+class _Rows:
+    """Sequences laid out in the rows of a table, each from its own row and column on."""
+
+    def __init__(
+        self, sequences: _Sequences, shape: tuple[int, int], rows: Array, columns: Array
+    ) -> None:
+        self.count, self.valid = sequences.tokens, sequences.valid
+        tokens = jnp.arange(self.count, dtype=dtypes.int32)
+        owners, ranks = group_and_rank(jnp.diff(sequences.starts), tokens - sequences.starts[0])
+        from_end = ranks - sequences.lengths[owners]
+        places = jnp.where((ranks >= 0) & (from_end < 0), rows[owners], shape[0])
+
+        def laid_out(values: Array, fill: int) -> Array:
+            table = jnp.full(shape, fill, dtypes.int32)
+            return table.at[places, columns[owners] + ranks].set(values, mode="drop")
+
+        self.tokens = laid_out(tokens, self.count)
+        self.owners = laid_out(owners, -1)
+        self.from_end = laid_out(from_end, 0)
+
     def padded(self, x: Array) -> Array:
-        """``[tokens, ...]`` as ``[batch, longest, ...]``, filled up with zeros."""
-        if not self.tokens:
-            return jnp.zeros((len(self.starts), self.longest, *x.shape[1:]), x.dtype)
-        return poison(x.at[self._tokens()].get(mode="fill", fill_value=0), self.valid)
+        """``[tokens, ...]`` as ``[rows, columns, ...]``, filled up with zeros."""
+        if not self.count:
+            return jnp.zeros((*self.tokens.shape, *x.shape[1:]), x.dtype)
+        return poison(x.at[self.tokens].get(mode="fill", fill_value=0), self.valid)
 
     def packed(self, x: Array, fill: float = 0.0) -> Array:
         """The inverse of ``padded``. Tokens in no sequence get ``fill``."""
-        empty = jnp.full((self.tokens, *x.shape[2:]), fill, x.dtype)
-        return poison(empty.at[self._tokens()].set(x, mode="drop"), self.valid)
+        empty = jnp.full((self.count, *x.shape[2:]), fill, x.dtype)
+        return poison(empty.at[self.tokens].set(x, mode="drop"), self.valid)
 
-    def _tokens(self) -> Array:
-        places = jnp.arange(self.longest)
-        return jnp.where(places < self.lengths[:, None], self.starts[:, None] + places, self.tokens)
+
+def _in_rows(queries: _Sequences, keys: _Sequences, *, may_share: bool) -> tuple[_Rows, _Rows]:
+    """A row for each sequence, or rows that several share if that makes for fewer scores.
+
+    With a row each, many short sequences beside a long one would all be padded to its length. Those
+    that share a row start in one stretch of ``longest`` tokens, so they fit in twice that many.
+    """
+    require_shape(keys.starts, "the sequences of cu_seqlens_k", queries.starts.shape, "as for q")
+    sides, batch = (queries, keys), len(queries.starts)
+    count = 1 + sum(side.tokens // side.longest for side in sides)
+    widths = [max(min(2 * side.longest, side.tokens), 1) for side in sides]
+    is_shared = may_share and count * math.prod(widths) < batch * queries.longest * keys.longest
+
+    def laid_out(side: _Sequences, width: int) -> _Rows:
+        if is_shared:
+            rows = queries.starts // queries.longest + keys.starts // keys.longest
+            return _Rows(side, (count, width), rows, side.starts % side.longest)
+        return _Rows(side, (batch, side.longest), jnp.arange(batch), jnp.zeros_like(side.starts))
+
+    return laid_out(queries, widths[0]), laid_out(keys, widths[1])
 
 
 def _check_sequences(a: Arguments, side: str, x: Any) -> None:
@@ -68,15 +108,17 @@ def _check_sequences(a: Arguments, side: str, x: Any) -> None:
 
 
 def _mask(
-    queries: _Sequences, keys: _Sequences, causal: bool, window: tuple[int, int], softcap: float
+    queries: _Rows, keys: _Rows, causal: bool, window: tuple[int, int], softcap: float
 ) -> Mask:
-    require_shape(keys.starts, "the sequences of cu_seqlens_k", queries.starts.shape, "as for q")
-
     def mask(scores: Array, tile: Tile) -> Array:
-        height, width = queries.lengths[tile.sample], keys.lengths[tile.sample]
+        def of_queries(table: Array) -> Array:
+            return tile.of(table[tile.sample][:, None])
+
+        owners = of_queries(queries.owners)
         scores = softcap * jnp.tanh(scores / softcap) if softcap else scores
-        scores = only((tile.rows < height) & (tile.columns < width), scores)
-        return banded(scores, tile.rows - tile.columns + (width - height), causal, window)
+        scores = only((owners >= 0) & (owners == keys.owners[tile.sample]), scores)
+        lag = of_queries(queries.from_end) - keys.from_end[tile.sample]
+        return banded(scores, lag, causal, window)
 
     return mask
 
@@ -117,8 +159,11 @@ def flash_attn_varlen_qkvpacked(
     [1.0, 0.0, 1.0, 1.0]
     """
     query, key, value = unpacked(qkv, 4)
-    queries = _Sequences("q", cu_seqlens_q, max_seqlen_q, len(qkv), None, varlen_padded)
-    keys = _Sequences("k", cu_seqlens_k, max_seqlen_k, len(qkv), None, varlen_padded)
+    queries, keys = _in_rows(
+        _Sequences("q", cu_seqlens_q, max_seqlen_q, len(qkv), None, varlen_padded),
+        _Sequences("k", cu_seqlens_k, max_seqlen_k, len(qkv), None, varlen_padded),
+        may_share=not return_softmax,
+    )
     mask = _mask(queries, keys, causal, (-1, -1), 0.0)
     rng, _ = seeded(fixed_seed_offset, dropout_key, training)
     q, k, v = queries.padded(query), keys.padded(key), keys.padded(value)
@@ -126,11 +171,12 @@ def flash_attn_varlen_qkvpacked(
     return queries.packed(out), weights
 
 
-def _descaled(x: Array, factors: Array | None, argument: str, groups: int) -> Array:
+def _descaled(x: Array, owners: Array, factors: Array | None) -> Array:
+    """``x`` in rows, times the factor of each token's sequence and group of heads."""
     if factors is None:
         return x
-    require_shape(factors, argument, [len(x), groups], "one for each sequence and key head")
-    return widen(x, x.dtype) * jnp.repeat(factors, x.shape[2] // groups, 1)[:, None, :, None]
+    by_head = jnp.repeat(factors, x.shape[2] // factors.shape[1], 1)
+    return widen(x, x.dtype) * jnp.where(owners[..., None] < 0, 1, by_head[owners])[..., None]
 
 
 def _check_separate(a: Arguments) -> None:
@@ -182,12 +228,18 @@ def flash_attention_v3_varlen(
     require_heads(query[None], key[None], value[None])
     require(qv is None, "qv", "be None", "an array")
     require(softcap >= 0, "softcap", "not be negative", softcap)
-    queries = _Sequences("q", cu_seqlens_q, max_seqlen_q, len(query), seqused_q, False)
-    keys = _Sequences("k", cu_seqlens_k, max_seqlen_k, len(key), seqused_k, False)
+    queries, keys = _in_rows(
+        _Sequences("q", cu_seqlens_q, max_seqlen_q, len(query), seqused_q, False),
+        _Sequences("k", cu_seqlens_k, max_seqlen_k, len(key), seqused_k, False),
+        may_share=True,
+    )
+    for name, factors in {"q": q_descale, "k": k_descale, "v": v_descale}.items():
+        shape = [len(cu_seqlens_q) - 1, key.shape[1]]
+        require_shape(factors, f"{name}_descale", shape, "one for each sequence and key head")
     mask = _mask(queries, keys, causal, as_window(window_size, -1), softcap)
-    q = _descaled(queries.padded(query), q_descale, "q_descale", key.shape[1])
-    k = _descaled(keys.padded(key), k_descale, "k_descale", key.shape[1])
-    v = _descaled(keys.padded(value), v_descale, "v_descale", key.shape[1])
+    q = _descaled(queries.padded(query), queries.owners, q_descale)
+    k = _descaled(keys.padded(key), keys.owners, k_descale)
+    v = _descaled(keys.padded(value), keys.owners, v_descale)
     out, _, log_total = attend(q, k, v, mask, softmax_scale, with_log_total=True)
     assert log_total is not None
     dtype = result_dtype(query, key, value)

@@ -14,6 +14,7 @@ from jaxops.core.checks import (
     as_int,
     as_ints,
     require,
+    require_at_least,
     require_choice,
     require_real,
 )
@@ -67,7 +68,7 @@ def _in_groups(x: Array, axes: Sequence[int], lengths: Sequence[int], kind: Kind
 
 def _transform(kind: Kind, x: Array, sizes: Ints, axes: Sequence[int], norm: str) -> Array:
     require_choice(norm, "norm", "backward", "ortho", "forward")
-    require(x.ndim, "x", "have at least 1 dimension", "shape []")
+    require_at_least(1, x=x)
     if kind.takes_real:
         require_real(x=x)
     lengths = list(sizes or [x.shape[axis] for axis in axes])
@@ -105,7 +106,7 @@ def over_any(kind: Kind, x: Array, s: Ints, axes: Ints, norm: str) -> Array:
 
 
 def over_two(kind: Kind, x: Array, s: Ints, axes: Ints, norm: str) -> Array:
-    require(x.ndim >= 2, "x", "have at least 2 dimensions", f"shape {list(x.shape)}")
+    require_at_least(2, x=x)
     for name, pair in (("s", s), ("axes", axes)):
         require(pair is None or np.shape(pair) == (2,), name, "hold two integers", pair)
     return over_any(kind, x, s, axes, norm)

@@ -5,17 +5,18 @@ from jax import Array
 
 from jaxops import dtypes
 from jaxops.core import Axes, Scalar, op
-from jaxops.core.checks import as_axes, as_int, as_scalar, require, require_dtype
+from jaxops.core.checks import as_axes, as_int, as_scalar, require_dtype
 from jaxops.core.definition import Arguments
 from jaxops.core.promotion import widen
-from jaxops.core.staging import concrete
 from jaxops.dtypes import DTypeLike
 from jaxops.ops.numerics import true_divide
+from jaxops.ops.value_checks import (
+    refuse_values,
+)
 
 
 def _check_spacing(a: Arguments) -> None:
-    spacing = concrete(a.d)
-    require(spacing is None or spacing.all(), "d", "not be 0", spacing)
+    refuse_values(a.d, "d", "not be 0", lambda d: d == 0)
 
 
 def _frequencies(cycles: Array, n: int, d: Scalar, dtype: DTypeLike | None) -> Array:

@@ -5,7 +5,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops.core import op
-from jaxops.core.checks import as_int, require, require_choice, require_dtype, require_shape
+from jaxops.core.checks import (
+    as_int,
+    require,
+    require_at_least,
+    require_choice,
+    require_dtype,
+    require_shape,
+)
 from jaxops.core.definition import Arguments, Faults
 from jaxops.core.promotion import elementwise, inexact_dtype, widen
 from jaxops.dtypes import DType
@@ -14,10 +21,6 @@ from jaxops.ops.numerics import true_divide
 
 _LEAST_COVERAGE = 1e-11  # of a sample by the squared windows, for it to be recoverable
 _MOST_SHIFTS = 16
-
-
-def _require_rank_from(x: Array, least: int) -> None:
-    require(x.ndim >= least, "x", f"have at least {least} dimensions", f"shape {list(x.shape)}")
 
 
 def _pad_last(x: Array, before: int, after: int, mode: str = "constant") -> Array:
@@ -59,7 +62,7 @@ def frame(x: Array, frame_length: int, hop_length: int, axis: int = -1) -> Array
     [[0, 1, 2], [2, 3, 4]]
     """
     require_choice(axis, "axis", 0, -1)
-    _require_rank_from(x, 1)
+    require_at_least(1, x=x)
     length, hop = as_int(frame_length, "frame_length", 1), as_int(hop_length, "hop_length", 1)
     require(length <= x.shape[axis], "frame_length", f"be at most {x.shape[axis]}", length)
     frames = _frames(jnp.moveaxis(x, axis, -1), length, hop)
@@ -74,7 +77,7 @@ def overlap_add(x: Array, hop_length: int, axis: int = -1) -> Array:
     [1.0, 1.0, 2.0, 1.0, 1.0]
     """
     require_choice(axis, "axis", 0, -1)
-    _require_rank_from(x, 2)
+    require_at_least(2, x=x)
     frames = x.mT if axis else jnp.moveaxis(x, (0, 1), (-2, -1))
     require(all(frames.shape[-2:]), "x", "hold a frame with a sample", f"shape {list(x.shape)}")
     hop = as_int(hop_length, "hop_length", 1)
@@ -117,7 +120,7 @@ def stft(
     >>> jaxops.signal.stft(jnp.ones(8), 4, 4, center=False).real.tolist()
     [[4.0, 4.0], [0.0, 0.0], [0.0, 0.0]]
     """
-    _require_rank_from(x, 1)
+    require_at_least(1, x=x)
     require_choice(pad_mode, "pad_mode", "reflect", "constant")
     hop, dtype = _hop(n_fft, hop_length), inexact_dtype(x, window)
     margin = n_fft // 2 if center else 0
@@ -171,7 +174,7 @@ def istft(
     >>> jaxops.signal.istft(spectrum, 2, 1).tolist()
     [1.0, 2.0, 3.0, 4.0]
     """
-    _require_rank_from(x, 2)
+    require_at_least(2, x=x)
     require_dtype(x.dtype.kind == "c", "x", "a complex", x.dtype)
     hop, dtype = _hop(n_fft, hop_length), inexact_dtype(x, window)
     terms = n_fft // 2 + 1 if onesided else n_fft

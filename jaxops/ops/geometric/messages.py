@@ -13,18 +13,21 @@ from jaxops.core import op
 from jaxops.core.checks import (
     as_int,
     require,
+    require_at_least,
     require_choice,
     require_integer,
     require_real,
     require_shape,
 )
 from jaxops.core.definition import Arguments
+from jaxops.core.fusion import unabsorbed
 from jaxops.core.indices import require_in_range
 from jaxops.core.promotion import inexact_dtype, result_dtype, widen
 from jaxops.core.staging import known
 from jaxops.ops.indexing.addressing import locate, read, write
 from jaxops.ops.nonzero import lacks_size
 from jaxops.ops.numerics import true_divide
+from jaxops.ops.partials import with_partials
 
 _MESSAGES: dict[str, Any] = {
     "add": operator.add,
@@ -36,11 +39,15 @@ _MESSAGES: dict[str, Any] = {
 graph_op: Any = functools.partial(op, namespace="geometric")
 
 
-def as_vector(ids: Any, argument: str) -> Any:
+def _as_vector(ids: Any, argument: str) -> Any:
     """A vector, from one or from a column."""
     is_vector = ids.ndim and ids.shape[1:] in ((), (1,))
     require(is_vector, argument, "be a vector or a column", f"shape {list(ids.shape)}")
     return ids.reshape(ids.shape[:1])
+
+
+def as_vectors(on_host: bool, **arrays: Array) -> list[Any]:
+    return [_as_vector(known(x, name) if on_host else x, name) for name, x in arrays.items()]
 
 
 def _receive(
@@ -61,8 +68,8 @@ def _receive(
 
 @jax.jit(static_argnums=(2, 3))
 def _segments(data: Array, segment_ids: Array, count: int, how: str) -> Array:
-    require(data.ndim, "data", "have at least one dimension", "a 0-d array")
-    ids = as_vector(segment_ids, "segment_ids")
+    require_at_least(1, data=data)
+    ids = _as_vector(segment_ids, "segment_ids")
     require_shape(ids, "segment_ids", data.shape[:1], "an id for each row of data")
     return _receive(data, ids, "segment_ids", count, how, share_ties=False)
 
@@ -139,14 +146,14 @@ def _check_edges(a: Arguments) -> None:
 
 
 def _edges(src_index: Array, dst_index: Array) -> tuple[Array, Array]:
-    sources, targets = as_vector(src_index, "src_index"), as_vector(dst_index, "dst_index")
+    sources, targets = _as_vector(src_index, "src_index"), _as_vector(dst_index, "dst_index")
     require_shape(targets, "dst_index", sources.shape, "that of src_index")
     return sources, targets
 
 
 def _features(nodes: Array, name: str, ids: Array, argument: str) -> Array:
     """The row of each edge's node, in the dtype to compute in."""
-    require(nodes.ndim, name, "have at least one dimension", "a 0-d array")
+    require_at_least(1, **{name: nodes})
     return read(widen(nodes, nodes.dtype), locate(nodes.shape, 0, {argument: ids}, from_end=False))
 
 
@@ -213,6 +220,16 @@ def send_ue_recv(
     return _receive(sent, targets, "dst_index", _receivers(x, out_size), reduce_op).astype(dtype)
 
 
+@with_partials(lambda _, x: jnp.ones((), x.dtype))
+def _lengthened(x: Array) -> Array:
+    """``x`` after a select that changes nothing.
+
+    LLVM unrolls a short loop over a row's features whole, and then leaves it scalar. Three of
+    these make the loop over 32 features too long for that, and 2.5 times as fast.
+    """
+    return unabsorbed(x) if dtypes.is_float(x.dtype) else x
+
+
 def _check_ends(a: Arguments) -> None:
     for nodes, argument in ((a.x, "src_index"), (a.y, "dst_index")):
         if shape := getattr(nodes, "shape", None):
@@ -233,4 +250,5 @@ def send_uv(
     """
     dtype, (sources, targets) = _message_dtype(x, y, message_op), _edges(src_index, dst_index)
     ends = _features(x, "x", sources, "src_index"), _features(y, "y", targets, "dst_index")
-    return _messages(*ends, message_op, dtype).astype(dtype)
+    left, right = map(_lengthened, ends)
+    return _lengthened(_messages(left, right, message_op, dtype)).astype(dtype)

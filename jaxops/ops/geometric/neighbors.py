@@ -1,178 +1,120 @@
-"""Sampling the neighbours of nodes, and numbering the sampled graph from 0.
+"""Sampling the neighbours of nodes.
 
-Every batch has new sizes, so without ``size=`` these run in NumPy and compile nothing. The
-functions that take ``xp`` serve both NumPy and JAX.
+Every batch has new sizes, so without ``size=`` these run in NumPy and compile nothing.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core import Key
-from jaxops.core.checks import as_int, as_list, require, require_integer, require_shape
+from jaxops.core.checks import as_int, require, require_integer
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import in_range, poison, require_in_range
 from jaxops.core.staging import concrete, known
-from jaxops.ops.geometric.messages import as_vector, graph_op
-from jaxops.ops.nonzero import first_true, lacks_size
+from jaxops.ops.geometric.messages import as_vectors, graph_op
+from jaxops.ops.groups import group_and_rank, ragged_ranges
+from jaxops.ops.nonzero import lacks_size
+from jaxops.ops.value_checks import require_values
+
+_RANKS_PER_SORTED_EDGE = 256  # how many comparisons of ranks take as long as sorting one edge
 
 
-def _vectors(on_host: bool, **arrays: Array) -> list[Any]:
-    """Each vector or column as a vector."""
-    return [as_vector(known(x, name) if on_host else x, name) for name, x in arrays.items()]
+def _is_quicker_than_sorting(limit: int, nodes: int, edges: int) -> bool:
+    return nodes * limit**2 <= _RANKS_PER_SORTED_EDGE * edges
 
 
-def _spread(xp: Any, counts: Any, total: int) -> tuple[Any, Any]:
-    """For ``total`` items in groups of the given sizes, each one's group and its rank in it."""
-    options = {} if xp is np else {"total_repeat_length": total}
-    groups = xp.repeat(xp.arange(len(counts)), counts, **options)
-    return groups, xp.arange(total) - (xp.cumsum(counts) - counts)[groups]
+def _ranks_on_host(rng: np.random.Generator, degrees: np.ndarray, limit: int) -> np.ndarray:
+    """A row of ``limit`` distinct ranks below each degree, at a cost that ignores the degrees.
 
-
-def _first_appearances(xp: Any, nodes: Any) -> Any:
-    """For each node, the first position that holds the same id."""
-    if xp is np and len(nodes) and nodes.min() >= 0 and nodes.max() < 64 * len(nodes):
-        table = np.empty(int(nodes.max()) + 1, np.intp)  # dense ids need no sort
-        table[nodes] = len(nodes)
-        np.minimum.at(table, nodes, np.arange(len(nodes)))
-        return table[nodes]
-    options = {} if xp is np else {"size": len(nodes)}
-    _, firsts, kinds = xp.unique(nodes, return_index=True, return_inverse=True, **options)
-    return firsts[kinds]
-
-
-def _renumber(xp: Any, x: Any, neighbors: Any, count: Any) -> tuple[Any, Any, Any]:
-    """Each edge's two new numbers, and which neighbours appear for the first time."""
-    nodes = xp.concatenate([x[::-1], neighbors])  # as in Paddle, a repeat in x has its last number
-    first = _first_appearances(xp, nodes)
-    is_new = (first == xp.arange(len(nodes)))[len(x) :]
-    numbers = xp.concatenate([xp.arange(len(x))[::-1], len(x) + xp.cumsum(is_new) - 1])[first]
-    owners = _spread(xp, count, len(neighbors))[0] % max(len(x), 1)
-    return numbers[len(x) :], numbers[: len(x)][::-1][owners], is_new
-
-
-def _reindex(
-    x: Array, neighbors: Sequence[Array], count: Sequence[Array], size: int | None
-) -> tuple[Array, ...]:
-    xp: Any = np if size is None else jnp
-    require_integer(x=x)
-    (nodes,), lists, counts = _vectors(size is None, x=x), [], []
-    for own, own_count in zip(neighbors, count, strict=True):
-        require_integer(neighbors=own, count=own_count)
-        ids, sizes = _vectors(size is None, neighbors=own, count=own_count)
-        require_shape(sizes, "count", nodes.shape, "a count for each node of x")
-        lists.append(ids)
-        counts.append(sizes)
-    found, sizes = xp.concatenate(lists), xp.concatenate(counts)
-    dtype = jnp.result_type(x, *neighbors)
-    sources, targets, is_new = _renumber(xp, nodes, found, sizes)
-    if size is None:
-        results = sources, targets, np.concatenate([nodes, found[is_new]])
-        return tuple(jax.device_put(result.astype(dtype)) for result in results)
-    positions, total = first_true(jnp.concatenate([jnp.ones(len(nodes), bool), is_new]), size)
-    distinct = jnp.concatenate([nodes, found, jnp.zeros(1, dtype)])
-    kept = distinct[jnp.where(jnp.arange(len(positions)) < total, positions, -1)]
-    adds_up = (sizes.sum() == len(found)) & (sizes >= 0).all()
-    return sources.astype(dtype), poison(targets.astype(dtype), adds_up), kept, total
-
-
-def _check_counts(a: Arguments) -> None:
-    pairs = zip(jax.tree.leaves(a.neighbors), jax.tree.leaves(a.count), strict=False)
-    for neighbors, count in pairs:
-        if (sizes := concrete(count)) is not None:
-            total = np.size(neighbors)
-            require_in_range(sizes, "count", 0, total + 1)
-            require(sizes.sum() == total, "count", f"add up to the {total} neighbors", sizes.sum())
-
-
-_reindex_op = graph_op(check=_check_counts, dynamic=lacks_size, differentiable=False)
-
-
-@_reindex_op
-def reindex_graph(
-    x: Array,
-    neighbors: Array,
-    count: Array,
-    value_buffer: Array | None = None,
-    index_buffer: Array | None = None,
-    *,
-    size: int | None = None,
-) -> tuple[Array, ...]:
-    """Number the nodes ``x``, and then their ``neighbors`` in order of appearance, from 0.
-
-    Node ``x[i]`` owns the next ``count[i]`` neighbours. The results are the new numbers of each
-    edge's neighbour and of its owner, and the old id of each number. The buffers are scratch space
-    for Paddle's GPU kernel, and do not affect the results.
-
-    Under ``jit`` pass ``size``: the ids are cut or padded with 0 to that many, and their true count
-    is a fourth result.
-
-    >>> x, neighbors, count = jnp.array([7, 5]), jnp.array([9, 5, 9]), jnp.array([2, 1])
-    >>> [part.tolist() for part in jaxops.geometric.reindex_graph(x, neighbors, count)]
-    [[2, 1, 2], [0, 0, 1], [7, 5, 9]]
+    Each is drawn among those that are left, and then moved past the ranks that were drawn earlier.
     """
-    return _reindex(x, [neighbors], [count], size)
+    left = degrees - np.arange(limit)[:, None]
+    ranks = (rng.random(left.shape) * left).astype(np.int32)
+    for step in reversed(range(limit - 1)):
+        ranks[step + 1 :] += ranks[step + 1 :] >= ranks[step]
+    return ranks.T
 
 
-@_reindex_op
-def reindex_heter_graph(
-    x: Array,
-    neighbors: Sequence[Array],
-    count: Sequence[Array],
-    value_buffer: Array | None = None,
-    index_buffer: Array | None = None,
-    *,
-    size: int | None = None,
-) -> tuple[Array, ...]:
-    """``reindex_graph`` for several kinds of edge, with ``neighbors`` and ``count`` for each.
+def _ranks_on_device(key: Array, degrees: Array, limit: int) -> Array:
+    """Like ``_ranks_on_host``. The row of a degree below ``limit`` means nothing."""
+    steps = jnp.arange(limit, dtype=dtypes.int32)[:, None]
 
-    >>> neighbors, count = [jnp.array([9]), jnp.array([8, 9])], [jnp.array([1]), jnp.array([2])]
-    >>> results = jaxops.geometric.reindex_heter_graph(jnp.array([7]), neighbors, count)
-    >>> [part.tolist() for part in results]
-    [[1, 2, 1], [0, 0, 0], [7, 9, 8]]
-    """
-    lists, counts = as_list(neighbors, "neighbors"), as_list(count, "count")
-    require(len(counts) == len(lists), "count", f"hold {len(lists)} arrays", len(counts))
-    return _reindex(x, lists, counts, size)
+    def move_past(step: Array, ranks: Array) -> Array:
+        step = limit - 2 - step
+        return ranks + ((steps > step) & (ranks >= ranks[step]))
+
+    draws = jax.random.randint(key, (limit, len(degrees)), 0, degrees - steps, dtypes.int32)
+    ranks: Array = lax.fori_loop(0, limit - 1, move_past, draws)
+    return ranks.T
 
 
-def _sample_on_host(
-    starts: np.ndarray, degrees: np.ndarray, limit: int, weights: np.ndarray | None, key: Array
+def _raced_on_host(
+    rng: np.random.Generator, starts: np.ndarray, degrees: np.ndarray, limit: int, weights: Any
 ) -> np.ndarray:
-    """The sampled edges: the first ``limit`` of each node's, once those with more are shuffled."""
-    offsets, is_crowded = np.cumsum(degrees) - degrees, degrees > limit
-    edges: np.ndarray = np.arange(degrees.sum()) + np.repeat(starts - offsets, degrees)
-    if is_crowded.any():
-        rng = np.random.default_rng(known(jax.random.key_data(key), "key"))
-        heads, sizes = offsets[is_crowded], degrees[is_crowded]
-        if weights is None:
-            for step in range(limit):  # Fisher-Yates, for all nodes at once
-                here, there = heads + step, heads + rng.integers(step, sizes)
-                edges[here], edges[there] = edges[there], edges[here]
-        else:
-            # Each edge waits an exponential time at its rate, and the quickest come first.
-            owners, ranks = _spread(np, sizes, count := int(sizes.sum()))
-            candidates = edges[slots := heads[owners] + ranks]
-            rates = np.maximum(weights[candidates].astype(float), 1e-300)
-            order = np.argsort(rng.standard_exponential(count) / rates)
-            by_owner = np.sort(owners[order] * count + np.arange(count))  # quicker than lexsort
-            edges[slots] = candidates[order[by_owner % count]]
-    counts = np.minimum(degrees, limit)
-    owners, ranks = _spread(np, counts, int(counts.sum()))
-    return edges[offsets[owners] + ranks]
+    """A row of ``limit`` ranks for each node. Edges wait exponential times; the quickest win."""
+    owners, edges = ragged_ranges(starts, starts + degrees)
+    count, offsets = len(edges), np.cumsum(degrees) - degrees
+    rates = 1 if weights is None else np.maximum(weights[edges].astype(float), 1e-300)
+    order = np.argsort(rng.standard_exponential(count) / rates)
+    by_owner = np.sort(owners[order] * count + np.arange(count))  # quicker than lexsort
+    winners = by_owner[offsets[:, None] + np.arange(limit)] % count
+    ranks: np.ndarray = order[winners] - offsets[:, None]
+    return ranks
 
 
-def _shuffled(bounds: Array, count: int, weights: Array | None, key: Array) -> Array:
+def _raced_on_device(key: Array, bounds: Array, count: int, weights: Array | None) -> Array:
     """All ``count`` edges of the graph, each node's in the order in which they would be drawn."""
     waits = jax.random.exponential(key, (count,), dtypes.float32)
     scaled = waits if weights is None else jnp.where(weights > 0, waits / weights, jnp.inf)
     owners = jnp.searchsorted(bounds, jnp.arange(count), side="right")
     return jnp.lexsort((waits, scaled, owners))
+
+
+def _sample_on_host(
+    bounds: np.ndarray, nodes: np.ndarray, limit: int, weights: np.ndarray | None, key: Array
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sampled edges, and how many of them each node has."""
+    starts = bounds[nodes].astype(np.int64)
+    degrees = bounds[1:][nodes].astype(np.int64) - starts
+    counts, is_crowded = np.minimum(degrees, limit), degrees > limit
+    offsets = np.cumsum(counts) - counts
+    edges = np.repeat(starts - offsets, counts) + np.arange(counts.sum())
+    if is_crowded.any():
+        rng = np.random.default_rng(known(jax.random.key_data(key), "key"))
+        starts, degrees, offsets = starts[is_crowded], degrees[is_crowded], offsets[is_crowded]
+        if weights is None and _is_quicker_than_sorting(limit, len(degrees), int(degrees.sum())):
+            ranks = _ranks_on_host(rng, degrees, limit)
+        else:
+            ranks = _raced_on_host(rng, starts, degrees, limit, weights)
+        edges[offsets[:, None] + np.arange(limit)] = starts[:, None] + ranks
+    return edges, counts.astype(np.int32)
+
+
+def _sample_on_device(
+    bounds: Array, nodes: Array, limit: int, weights: Array | None, key: Any, count: int, size: int
+) -> tuple[Array, Array, Array]:
+    """The same among ``count`` edges, padded to ``size`` with ``count``, and their true number."""
+    nodes, valid = in_range(nodes, "input_nodes", 0, len(bounds) - 1)
+    starts = bounds[nodes]
+    degrees = jnp.where(valid, bounds[nodes + 1] - starts, 0).astype(dtypes.int32)
+    counts = jnp.minimum(degrees, limit)
+    edges = jnp.full(size, count)
+    if len(nodes) and limit:
+        owners, ranks = group_and_rank(counts, jnp.arange(size))
+        chosen = starts[owners] + ranks
+        if limit < count:
+            if weights is None and _is_quicker_than_sorting(limit, len(nodes), count):
+                drawn = starts[owners] + _ranks_on_device(key, degrees, limit)[owners, ranks]
+            else:
+                drawn = _raced_on_device(key, bounds, count, weights)[chosen]
+            chosen = jnp.where(degrees[owners] > limit, drawn, chosen)
+        edges = jnp.where(owners < len(nodes), chosen, edges)
+    return edges, poison(counts, valid), counts.sum(dtype=dtypes.available(dtypes.int64))
 
 
 def _sample(
@@ -186,41 +128,29 @@ def _sample(
 ) -> tuple[Array, ...]:
     require_integer(**graph)
     require(eids is not None or not return_eids, "eids", "be given with return_eids", None)
-    on_host = size is None
-    row, bounds, nodes = _vectors(on_host, **graph)
+    row, bounds, nodes = as_vectors(size is None, **graph)
     require(len(bounds), "colptr", "hold one more offset than there are nodes", "none")
 
-    def for_each_edge(**given: Array) -> Any:
-        ((argument, values),) = zip(given, _vectors(on_host, **given), strict=True)
+    def for_each_edge(argument: str, given: Array) -> Any:
+        (values,) = as_vectors(size is None, **{argument: given})
         rule = f"have an entry for each of the {len(row)} edges"
         require(len(values) >= len(row), argument, rule, len(values))
         return values[: len(row)]
 
-    tables = [row, for_each_edge(eids=eids)] if eids is not None and return_eids else [row]
-    chances = None if weights is None else for_each_edge(edge_weight=weights)
+    tables = [row, for_each_edge("eids", eids)] if eids is not None and return_eids else [row]
+    chances = None if weights is None else for_each_edge("edge_weight", weights)
     limit = as_int(sample_size, "sample_size")
     limit = len(row) if limit < 0 else min(limit, len(row))
     if size is None:
-        starts, nodes = bounds[nodes], nodes.astype(np.int64)
-        degrees = (bounds[nodes + 1] - starts).astype(np.int64)
-        found = _sample_on_host(starts.astype(np.int64), degrees, limit, chances, key)
-        neighbors, *ids = (jax.device_put(table[found]) for table in tables)
-        return neighbors, jax.device_put(np.minimum(degrees, limit).astype(np.int32)), *ids
-    nodes, valid = in_range(nodes, "input_nodes", 0, len(bounds) - 1)
-    size, starts = as_int(size, "size", 0), bounds[nodes]
-    degrees = jnp.where(valid, bounds[nodes + 1] - starts, 0).astype(dtypes.int32)
-    counts = jnp.minimum(degrees, limit)
-    total = counts.sum(dtype=dtypes.available(dtypes.int64))
-    edges = jnp.full(size, len(row))
-    if len(nodes) and len(row):
-        owners, ranks = _spread(jnp, counts, size)
-        chosen = starts[owners] + ranks
-        if limit < len(row):
-            drawn = _shuffled(bounds, len(row), chances, key)[chosen]
-            chosen = jnp.where(degrees[owners] > limit, drawn, chosen)
-        edges = jnp.where(jnp.arange(size) < total, chosen, edges)
-    neighbors, *ids = (jnp.pad(table, (0, 1))[edges] for table in tables)
-    return neighbors, poison(counts, valid), *ids, total
+        found, sizes = _sample_on_host(bounds, nodes, limit, chances, key)
+        neighbors, *ids = (table[found] for table in tables)
+        return jax.device_put((neighbors, sizes, *ids))
+    size = as_int(size, "size", 0)
+    edges, counts, total = _sample_on_device(bounds, nodes, limit, chances, key, len(row), size)
+    if not len(row):  # there is nothing to gather from
+        tables = [jnp.zeros(1, table.dtype) for table in tables]
+    neighbors, *ids = (table.at[edges].get(mode="fill", fill_value=0) for table in tables)
+    return neighbors, counts, *ids, total
 
 
 def _check_graph(a: Arguments) -> None:
@@ -234,9 +164,8 @@ def _check_graph(a: Arguments) -> None:
         if not fits.all():
             received = f"{starts[~fits][0]} and then {ends[~fits][0]}"
             require(False, "colptr", f"rise within [0, {np.size(a.row)}]", received)
-    weights = concrete(getattr(a, "edge_weight", None))
-    if weights is not None and weights.size:
-        require(weights.min() >= 0, "edge_weight", "not be negative or NaN", weights.min())
+    weights = getattr(a, "edge_weight", None)
+    require_values(weights, "edge_weight", "not be negative or NaN", lambda w: w >= 0)
 
 
 _sampling_op = graph_op(
@@ -267,8 +196,7 @@ def sample_neighbors(
     ``perm_buffer`` is scratch space for Paddle's GPU kernel, and does not affect the results.
 
     Under ``jit`` pass ``size``: the vectors are cut or padded with 0 to that length, and their true
-    length is a last result. That form shuffles the whole graph once, so it draws another sample
-    from the same key, and the same sample for a node that is listed twice.
+    length is a last result. That form draws another sample from the same key.
 
     >>> row, colptr = jnp.array([1, 2, 0, 0]), jnp.array([0, 2, 3, 4])
     >>> [y.tolist() for y in jaxops.geometric.sample_neighbors(row, colptr, jnp.array([1, 0]))]
@@ -292,6 +220,8 @@ def weighted_sample_neighbors(
     key: Key | None = None,
 ) -> tuple[Array, ...]:
     """``sample_neighbors``, drawing each next edge with a chance in proportion to its weight.
+
+    With ``size`` it shuffles the whole graph once, so a node that is listed twice gets one sample.
 
     >>> graph = jnp.array([4, 5]), jnp.array([0, 2]), jnp.array([0.0, 1.0])
     >>> jaxops.geometric.weighted_sample_neighbors(*graph, jnp.array([0]), 1)[0].tolist()

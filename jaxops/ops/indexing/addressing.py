@@ -7,14 +7,21 @@ whole array to scatter along any axis but the first.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops import dtypes
-from jaxops.core.checks import as_axis, is_fixed, require, require_broadcastable, require_integer
+from jaxops.core.checks import (
+    as_axis,
+    is_fixed,
+    require,
+    require_at_least,
+    require_broadcastable,
+    require_integer,
+)
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import in_range, poison, require_in_range
 from jaxops.core.promotion import widen
@@ -102,7 +109,7 @@ def locate(shape: Shape, axis: int, indices: dict[str, Array], *, from_end: bool
 
 def locate_along(x: Array, index: Array, axis: int | None) -> Address:
     """The slices of ``x`` along ``axis`` that a number, a vector or a column names."""
-    require(x.ndim, "x", "have at least one dimension", "a 0-d array")
+    require_at_least(1, x=x)
     index = index[:, 0] if index.shape[1:] == (1,) else index
     require(index.ndim <= 1, "index", "have at most one dimension", f"shape {list(index.shape)}")
     return locate(x.shape, as_axis(axis or 0, x.ndim), {"index": index})
@@ -155,10 +162,38 @@ def read(x: Array, at: Address) -> Array:
     return poison(picked, at.valid.reshape(at.valid.shape + (1,) * len(at.after))).astype(x.dtype)
 
 
-def _assign(table: Array, rows: Rows, updates: Array, is_overwritten: Array) -> Array:
+def _set_unless(table: Array, rows: Rows, updates: Array, is_dropped: Array, unique: bool) -> Array:
+    targets = table.at[jnp.where(is_dropped, len(table), rows[0]), *rows[1:]]
+    return targets.set(updates, mode="drop", unique_indices=unique, wrap_negative_indices=False)
+
+
+def _assign_winners(
+    table: Array, updates: Array, rows: Rows, is_overwritten: Array, is_valid: Array
+) -> Array:
     """XLA leaves the winner among repeated indices open, so all but the last are dropped."""
-    targets = table.at[jnp.where(is_overwritten, len(table), rows[0]), *rows[1:]]
-    return targets.set(updates, mode="drop", unique_indices=True, wrap_negative_indices=False)
+    return poison(_set_unless(table, rows, updates, is_overwritten, unique=True), is_valid)
+
+
+def _assign_in_order(table: Array, updates: Array, rows: Rows, _: Array, is_valid: Array) -> Array:
+    """The CPU backend writes updates in turn. Poisoning the table first fuses with its copy."""
+    return _set_unless(poison(table, is_valid), rows, updates, ~is_valid, unique=False)
+
+
+@jax.custom_jvp
+def _assign(
+    table: Array, updates: Array, rows: Rows, is_overwritten: Array, is_valid: Array
+) -> Array:
+    operands = table, updates, rows, is_overwritten, is_valid
+    return lax.platform_dependent(*operands, cpu=_assign_in_order, default=_assign_winners)
+
+
+@_assign.defjvp
+def _assign_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def winners(table: Array, updates: Array) -> Array:
+        # An update that loses must have its gradient poisoned too.
+        return _assign_winners(table, poison(updates, primals[4]), *primals[2:])
+
+    return _assign(*primals), jax.jvp(winners, primals[:2], tangents[:2])[1]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -222,8 +257,6 @@ def _combine(
     x: Array, at: Address, updates: Array, reduce: str, include_self: bool, share_ties: bool
 ) -> Array:
     shape, rows = at.in_table()
-    if reduce == "assign":
-        return _assign(x.reshape(shape), rows, updates, at.is_overwritten())
     takes_part = jnp.asarray(True) if include_self else at.hits() == 0
     if reduce in ("max", "min"):
         competes = jnp.broadcast_to(takes_part, x.shape).reshape(shape)
@@ -257,7 +290,12 @@ def write(
         return x
     dtype = dtypes.accumulator(x.dtype)
     updates = jnp.broadcast_to(updates.astype(dtype), at.shape)
-    if reduce != "assign" and dtype.itemsize < 4:  # a mean must not wrap, and XLA adds no booleans
+    is_valid = at.valid.all()
+    if reduce == "assign":
+        shape, rows = at.in_table()
+        table, updates = x.reshape(shape), updates.astype(x.dtype)
+        return _assign(table, updates, rows, at.is_overwritten(), is_valid).reshape(x.shape)
+    if dtype.itemsize < 4:  # a mean must not wrap, and XLA adds no booleans
         dtype = dtypes.int32
     result = _combine(x.astype(dtype), at, updates.astype(dtype), reduce, include_self, share_ties)
-    return poison(result.reshape(x.shape).astype(x.dtype), at.valid.all())
+    return poison(result.reshape(x.shape).astype(x.dtype), is_valid)

@@ -106,6 +106,17 @@ def elementwise_axis(arr: Array, indices: Array, axis: int, names: Sequence[str]
     return as_axis(axis, arr.ndim, names[2])
 
 
+def _elements(arr: Array, indices: Array, axis: int, argument: str, from_end: bool) -> Address:
+    """Any other axis of ``arr`` that has size 1 serves every coordinate."""
+    along = locate((arr.shape[axis],), 0, {argument: indices}, from_end=from_end)
+    ids = [
+        jnp.int32(0) if size == 1 else lax.broadcasted_iota(dtypes.int32, indices.shape, i)
+        for i, size in enumerate(arr.shape)
+    ]
+    ids[axis] = along.ids[0]
+    return Address((), arr.shape, (), ids, along.valid)
+
+
 def locate_elements(
     arr: Array, indices: Array, axis: int, argument: str, *, from_end: bool = True
 ) -> Address:
@@ -113,10 +124,7 @@ def locate_elements(
     fits = all(n <= arr.shape[i] or i == axis for i, n in enumerate(indices.shape))
     rule = f"be no larger than the array, of shape {list(arr.shape)}, on the other axes"
     require(fits, argument, rule, list(indices.shape))
-    along = locate((arr.shape[axis],), 0, {argument: indices}, from_end=from_end)
-    ids = [lax.broadcasted_iota(dtypes.int32, indices.shape, i) for i in range(arr.ndim)]
-    ids[axis] = along.ids[0]
-    return Address((), arr.shape, (), ids, along.valid)
+    return _elements(arr, indices, axis, argument, from_end)
 
 
 @op(check=check_along("indices", "arr"), aliases=["take_along_dim"])
@@ -134,11 +142,8 @@ def take_along_axis(arr: Array, indices: Array, axis: int, broadcast: bool = Tru
     pairs = [(n, n if i == along else arr.shape[i]) for i, n in enumerate(indices.shape)]
     rule = f"broadcast with arr, of shape {list(arr.shape)}, on the other axes"
     require(all(n == m or 1 in (n, m) for n, m in pairs), "indices", rule, list(indices.shape))
-    shape = [m if n == 1 else n for n, m in pairs]
-    full = [arr.shape[along] if i == along else n for i, n in enumerate(shape)]
-    wide = jnp.broadcast_to(arr.astype(dtypes.accumulator(arr.dtype)), full)
-    at = locate_elements(wide, jnp.broadcast_to(indices, shape), along, "indices")
-    return read(wide, at).astype(arr.dtype)
+    stretched = jnp.broadcast_to(indices, [m if n == 1 else n for n, m in pairs])
+    return read(arr, _elements(arr, stretched, along, "indices", from_end=True))
 
 
 def _check_columns(a: Arguments) -> None:

@@ -65,11 +65,8 @@ def masked_select(x: Array, mask: Array, *, size: int | None = None) -> Any:
 def _check_supply(a: Arguments) -> None:
     mask = concrete(a.mask)
     if mask is not None and mask.size and a.x is not None and a.value is not None:
-        copies = (
-            math.prod(require_broadcastable(x=np.broadcast_to(0, np.shape(a.x)), mask=mask))
-            // mask.size
-        )
-        needed, given = np.count_nonzero(mask) * copies, np.size(a.value)
+        shape = require_broadcastable(x=np.broadcast_to(0, np.shape(a.x)), mask=mask)
+        needed, given = np.count_nonzero(mask) * math.prod(shape) // mask.size, np.size(a.value)
         require(given >= needed, "value", f"hold the {needed} elements that mask asks for", given)
 
 

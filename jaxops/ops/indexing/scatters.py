@@ -1,5 +1,6 @@
 """Writing elements that arrays of indices name."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from jaxops.core.checks import (
     require_shape,
 )
 from jaxops.core.definition import Arguments
+from jaxops.core.indices import poison
 from jaxops.core.promotion import is_python_number, widen
 from jaxops.errors import ArgumentTypeError
 from jaxops.ops.creation import as_filler, filler_check
@@ -147,7 +149,11 @@ def index_fill(x: Array, index: Array, axis: int, value: Scalar) -> Array:
     [[0.0, 7.0], [0.0, 7.0]]
     """
     require_holds(x, value=value)
-    return write(x, locate_along(x, index.ravel(), axis), as_filler(value, "value", x.dtype))
+    at, filler = locate_along(x, index.ravel(), axis), as_filler(value, "value", x.dtype)
+    if not math.prod(at.shape):
+        return x
+    filled = jnp.where(at.hits() > 0, filler, x.astype(filler.dtype))
+    return poison(filled.astype(x.dtype), at.valid.all())
 
 
 def _put_elements(

@@ -17,13 +17,14 @@ from jaxops.core.checks import (
     as_ints,
     is_fixed,
     require,
+    require_at_least,
     require_broadcasts_to,
     require_real,
     require_shape,
 )
 from jaxops.core.indices import in_range, poison
 from jaxops.core.promotion import widen
-from jaxops.ops.diagonals import fill_diagonal_tensor
+from jaxops.ops.diagonals import fill_diagonal_tensor, plane_axes
 from jaxops.ops.indexing.addressing import check_along
 
 _ALL = builtins.slice(None)
@@ -124,7 +125,7 @@ def narrow(input: Array, dim: int, start: int, length: int) -> Array:
     >>> jaxops.narrow(jnp.arange(6), 0, -3, 2).tolist()
     [3, 4]
     """
-    require(input.ndim, "input", "have at least one dimension", "a 0-d array")
+    require_at_least(1, input=input)
     along, first = as_axis(dim, input.ndim, "dim"), as_int(start, "start")
     size, count = input.shape[along], as_int(length, "length", 0)
     require(-size <= first <= size, "start", f"be in [{-size}, {size}]", first)
@@ -181,7 +182,7 @@ def select_scatter(x: Array, values: Array, axis: int, index: Array) -> Array:
     >>> jaxops.select_scatter(jnp.zeros((2, 2)), jnp.array([1, 2]), 1, 0).tolist()
     [[1.0, 0.0], [2.0, 0.0]]
     """
-    require(x.ndim, "x", "have at least one dimension", "a 0-d array")
+    require_at_least(1, x=x)
     along = as_axis(axis, x.ndim)
     shape = x.shape[:along] + x.shape[along + 1 :]
     require_shape(values, "values", shape, f"that of x without axis {along}")
@@ -199,7 +200,5 @@ def diagonal_scatter(x: Array, y: Array, offset: int = 0, axis1: int = 0, axis2:
     >>> jaxops.diagonal_scatter(jnp.zeros((2, 3)), jnp.array([1, 2]), 1).tolist()
     [[0.0, 1.0, 0.0], [0.0, 0.0, 2.0]]
     """
-    require(x.ndim >= 2, "x", "have at least 2 dimensions", f"shape {list(x.shape)}")
-    pair = as_axis(axis1, x.ndim, "axis1"), as_axis(axis2, x.ndim, "axis2")
-    require(pair[0] != pair[1], "axis2", f"differ from axis1 ({axis1})", axis2)
-    return fill_diagonal_tensor(x, y, offset, *pair)
+    require_at_least(2, x=x)
+    return fill_diagonal_tensor(x, y, offset, *plane_axes(x.ndim, axis1=axis1, axis2=axis2))

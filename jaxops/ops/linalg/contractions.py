@@ -6,8 +6,9 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core import nn_op, op
@@ -16,6 +17,7 @@ from jaxops.core.checks import (
     as_int,
     as_ints,
     as_list,
+    is_fixed,
     require,
     require_broadcasts_to,
     require_rank,
@@ -27,6 +29,7 @@ from jaxops.dtypes import DType
 from jaxops.ops.linalg.matrices import linalg_op
 from jaxops.ops.product_rules import with_tuned_products
 
+_MOST_PARTIAL_PRODUCTS = 2**21  # that ``bilinear`` holds at once
 _TERM = r"[a-z]*(\.\.\.)?[a-z]*"
 _EQUATION = re.compile(rf"{_TERM}(,{_TERM})*(->{_TERM})?")
 
@@ -77,10 +80,8 @@ def einsum(equation: str, operands: Operands) -> Array:
     labels = ""
     for label, spare in zip(output, itertools.cycle(string.ascii_uppercase)):
         if label != "." and label in labels:
-            inputs, arrays = (
-                f"{inputs},{label}{spare}",
-                [*arrays, jnp.eye(sizes[label], dtype=dtype)],
-            )
+            inputs += f",{label}{spare}"
+            arrays.append(jnp.eye(sizes[label], dtype=dtype))
             label = spare
         labels += label
     return _wide_einsum(inputs + arrow + labels, arrays, dtype).astype(dtype)
@@ -155,7 +156,15 @@ def bilinear(x1: Array, x2: Array, weight: Array, bias: Array | None = None) -> 
     require_shape(x1, "x1", (x1.shape[0], weight.shape[1]), "the batch, and axis 1 of weight")
     require_shape(x2, "x2", (x1.shape[0], weight.shape[2]), "the batch, and axis 2 of weight")
     dtype = result_dtype(x1, x2, weight, bias)
-    y = (_wide_einsum("bi,kij->bkj", [x1, weight], dtype) * widen(x2, dtype)[:, None]).sum(-1)
+
+    def output(matrix: Array) -> Array:
+        return (_wide_einsum("bi,ij->bj", [x1, matrix], dtype) * widen(x2, dtype)).sum(-1)
+
+    if is_fixed(x2.size, weight.size) and x2.size * len(weight) > _MOST_PARTIAL_PRODUCTS:
+        block = max(_MOST_PARTIAL_PRODUCTS // x2.size, 1)
+        y = lax.map(jax.checkpoint(output, prevent_cse=False), weight, batch_size=block).T
+    else:
+        y = (_wide_einsum("bi,kij->bkj", [x1, weight], dtype) * widen(x2, dtype)[:, None]).sum(-1)
     if bias is not None:
         require_broadcasts_to(bias, "bias", y.shape)
         y += bias.astype(y.dtype)

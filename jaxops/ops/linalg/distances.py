@@ -1,5 +1,6 @@
 """Distances and angles between vectors."""
 
+import functools
 import math
 
 import jax
@@ -11,13 +12,14 @@ from jaxops.core import Scalar, nn_op, op
 from jaxops.core.checks import (
     as_axes,
     as_scalar,
+    is_fixed,
     require,
     require_broadcastable,
     require_choice,
     require_rank,
     require_real,
 )
-from jaxops.core.promotion import inexact_dtype, widen
+from jaxops.core.promotion import inexact_dtype, matmul_precision, widen
 from jaxops.ops.linalg.matrices import as_matrices, batch_shape, product, rounded
 from jaxops.ops.linalg.p_norm import as_order, divided, p_norm
 
@@ -76,11 +78,15 @@ def cosine_similarity(x1: Array, x2: Array, axis: int = 1, eps: Scalar = 1e-8) -
     norm_a, norm_b = p_norm(a, 2, axes, True), p_norm(b, 2, axes, True)
     least = as_scalar(eps, "eps", a.dtype)
     is_tiny = norm_a * norm_b < least
+    if is_fixed(a.size, b.size) and math.prod(shape) > max(a.size, b.size):
+        # Each of one set meets each of another: a matrix product, with no table of all the terms.
+        dot = functools.partial(jnp.vecdot, axis=axes[0], precision=matmul_precision())
+        cosines = dot(*(divided(v, jnp.where(n == 0, 1, n)) for v, n in ((a, norm_a), (b, norm_b))))
+        return rounded(jnp.where(is_tiny.squeeze(axes), dot(a, b) / least, cosines), x1, x2)
     # Dividing first keeps the products in range.
-    terms = divided(a, jnp.where(is_tiny, 1, norm_a)) * divided(
-        b, jnp.where(is_tiny, least, norm_b)
-    )
-    return rounded(terms.sum(axes), x1, x2)
+    a = divided(a, jnp.where(is_tiny, 1, norm_a))
+    b = divided(b, jnp.where(is_tiny, least, norm_b))
+    return rounded((a * b).sum(axes), x1, x2)
 
 
 def _by_differences(x: Array, y: Array, p: float) -> Array:
@@ -126,12 +132,26 @@ def _by_product(x: Array, y: Array) -> Array:
 
 
 def _all_distances(x: Array, y: Array, p: float, may_multiply: bool) -> Array:
-    batch = batch_shape(x=x, y=y)
-    x, y = (jnp.broadcast_to(z, (*batch, *z.shape[-2:])) for z in (x, y))
+    """For matrices whose batch sizes are equal."""
     is_large = x.shape[-1] >= _FEATURES_WORTH_A_PRODUCT and x.shape[-2] * y.size > _BLOCK_SIZE
     if p == 2 and may_multiply and is_large and not jnp.iscomplexobj(x):
         return _by_product(x, y)
     return _by_differences(x, y, p)
+
+
+def _broadcast_distances(x: Array, y: Array, p: float, may_multiply: bool) -> Array:
+    """A batch axis that only one operand has joins its rows, so that the other is not copied."""
+    rank = len(batch_shape(x=x, y=y))
+    x, y = (lax.broadcast_to_rank(z, rank + 2) for z in (x, y))
+    axis = next((i for i in range(rank) if x.shape[i] != y.shape[i]), None)
+    if axis is None:
+        return _all_distances(x, y, p, may_multiply)
+    if x.shape[axis] == 1:
+        return _broadcast_distances(y, x, p, may_multiply).mT
+    x = jnp.moveaxis(x, axis, -3)
+    joined = _broadcast_distances(lax.collapse(x, rank - 1, -1), y.squeeze(axis), p, may_multiply)
+    split = joined.reshape(*joined.shape[:-2], *x.shape[-3:-1], joined.shape[-1])
+    return jnp.moveaxis(split, -3, axis)
 
 
 @op
@@ -154,7 +174,7 @@ def cdist(
     a, b = as_matrices(x, "x", dtype), as_matrices(y, "y", dtype)
     shapes = f"shapes {list(x.shape)} and {list(y.shape)}"
     require(a.shape[-1] == b.shape[-1], "x and y", "have rows of one length", shapes)
-    return rounded(_all_distances(a, b, p, compute_mode != never), x, y)
+    return rounded(_broadcast_distances(a, b, p, compute_mode != never), x, y)
 
 
 def _pairs(n: int) -> tuple[Array, Array]:

@@ -212,10 +212,8 @@ def ormqr(x: Array, tau: Array, y: Array, left: bool = True, transpose: bool = F
     [[0.0, -1.0], [-1.0, 0.0]]
     """
     dtype = inexact_dtype(x, tau, y)
-    q, other = (
-        _reflections(as_matrices(x, "x", dtype), widen(tau, dtype)),
-        as_matrices(y, "y", dtype),
-    )
+    q = _reflections(as_matrices(x, "x", dtype), widen(tau, dtype))
+    other = as_matrices(y, "y", dtype)
     q = adjoint(q) if transpose else q
     first, second = (q, other) if left else (other, q)
     rule = f"have {q.shape[-1]} rows" if left else f"have {q.shape[-2]} columns"

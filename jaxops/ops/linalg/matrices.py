@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxops import dtypes
 from jaxops.core import op
-from jaxops.core.checks import require
+from jaxops.core.checks import require, require_at_least
 from jaxops.core.promotion import inexact_dtype, matmul_precision, widen
 from jaxops.dtypes import DType
 
@@ -23,7 +23,7 @@ def as_matrices(
 ) -> Array:
     """A batch of matrices, in the dtype in which results of ``dtype`` are computed."""
     received = f"shape {list(x.shape)}"
-    require(x.ndim >= 2, argument, "have at least 2 dimensions", received)
+    require_at_least(2, **{argument: x})
     require(not square or x.shape[-2] == x.shape[-1], argument, "hold square matrices", received)
     return widen(x, inexact_dtype(x) if dtype is None else dtype)
 

@@ -11,6 +11,7 @@ from jaxops.core.checks import require
 from jaxops.errors import ArgumentTypeError
 from jaxops.ops.bounds import extreme
 from jaxops.ops.numerics import true_divide
+from jaxops.ops.powers import power
 
 
 def as_order(p: object) -> float:
@@ -31,13 +32,6 @@ def p_norm(x: Array, p: float, axes: tuple[int, ...], keepdims: bool = False) ->
     return norm if keepdims else norm.squeeze(axes)
 
 
-def _power(x: Array, p: float) -> Array:
-    """XLA's general power is many times slower than products and square roots."""
-    if p.is_integer() and abs(p) <= 64:
-        return x ** int(p)
-    return jnp.sqrt(x) if p == 0.5 else x**p
-
-
 def divided(x: Array, by: Array) -> Array:
     """Division by a real number, part by part, since complex division can overflow."""
     if jnp.iscomplexobj(x):
@@ -50,7 +44,7 @@ def _rescaled(x: Array, p: float, axes: tuple[int, ...]) -> Array:
     sizes = jnp.abs(x)
     peak = (jnp.max if p > 0 else jnp.min)(sizes, axes, keepdims=True)
     scale = jnp.where(jnp.isfinite(peak) & (peak > 0), peak, 1)
-    return scale * _power(_power(true_divide(sizes, scale), p).sum(axes, keepdims=True), 1 / p)
+    return scale * power(power(true_divide(sizes, scale), p).sum(axes, keepdims=True), 1 / p)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
@@ -89,5 +83,5 @@ def _norm_jvp(
         elif p != 1:
             is_flat = (x == 0) | (norm == 0)
             ratio = jnp.where(is_flat, 1, true_divide(sizes, divisor))
-            slope *= jnp.where(is_flat, 0, _power(ratio, p - 1))
+            slope *= jnp.where(is_flat, 0, power(ratio, p - 1))
     return norm, (slope.conj() * dx).real.sum(axes, keepdims=True)

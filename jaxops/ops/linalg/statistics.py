@@ -1,7 +1,6 @@
 """Covariance, correlation, and randomised low-rank decompositions."""
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxops.core import Key
@@ -20,6 +19,10 @@ from jaxops.ops.bits import unit_normal
 from jaxops.ops.linalg.matrices import adjoint, as_matrices, linalg_op, product, rounded
 from jaxops.ops.linalg.p_norm import divided, p_norm
 from jaxops.ops.linalg.spectra import Triple, singular_system
+from jaxops.ops.value_checks import (
+    refuse_negative,
+    refuse_values,
+)
 
 
 def _variables(x: Array, rowvar: bool) -> Array:
@@ -34,14 +37,11 @@ def _centred(rows: Array, weights: Array) -> Array:
 
 
 def _check_weights(a: Arguments) -> None:
-    counts, importance = concrete(a.fweights), concrete(a.aweights)
-    for name, weights in (("fweights", counts), ("aweights", importance)):
-        if weights is not None and weights.size and weights.dtype.kind != "c":
-            require(not np.any(weights < 0), name, "not be negative", weights.min())
+    for name, given in (("fweights", a.fweights), ("aweights", a.aweights)):
+        refuse_negative(given, name)
+        if (weights := concrete(given)) is not None and weights.size:
             require(weights.any(), name, "not all be zero", "only zeros")
-    if counts is not None and counts.dtype.kind != "c":
-        fractions = counts[counts % 1 != 0]
-        require(not fractions.size, "fweights", "hold whole numbers", fractions[:1].tolist())
+    refuse_values(a.fweights, "fweights", "hold whole numbers", lambda counts: counts % 1 != 0)
 
 
 @linalg_op(method=True, check=_check_weights)

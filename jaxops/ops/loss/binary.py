@@ -15,12 +15,14 @@ from jaxops.ops.loss.common import (
     elementwise_operands,
     finite_if_unweighted,
     logistic_losses,
-    power,
     reduce_loss,
-    refuse_values,
     weighted,
 )
 from jaxops.ops.partials import with_partials
+from jaxops.ops.powers import power
+from jaxops.ops.value_checks import (
+    refuse_values,
+)
 
 _IGNORED_LABEL = -100
 _LOG_FLOOR = -100.0

@@ -10,6 +10,7 @@ from jaxops.core import Scalar, nn_op
 from jaxops.core.checks import (
     as_scalar,
     require,
+    require_at_least,
     require_broadcasts_to,
     require_choice,
     require_float,
@@ -181,7 +182,7 @@ def nll_loss(
     >>> F.nll_loss(jnp.array([[-1.0, -2.0], [-3.0, -4.0]]), jnp.array([1, 0])).tolist()
     2.5
     """
-    require(input.ndim >= 2, "input", "have at least 2 dimensions", f"shape {list(input.shape)}")
+    require_at_least(2, input=input)
     dtype, (log_p, weight) = real_operands(input=input, weight=weight)
     targets = Targets(label, log_p, class_axis(input, "input", 1), ignore_index)
     weights = targets.weights(weight, log_p.dtype)
@@ -199,7 +200,7 @@ def dice_loss(input: Array, label: Array, epsilon: Scalar = 1e-5) -> Array:
     >>> F.dice_loss(jnp.array([[0.25, 0.75]]), jnp.array([[1]]), epsilon=0.0).tolist()
     0.25
     """
-    require(input.ndim >= 2, "input", "have at least 2 dimensions", f"shape {list(input.shape)}")
+    require_at_least(2, input=input)
     dtype, (p,) = real_operands(input=input)
     targets, within = Targets(label, p, class_axis(p, "input", -1)), tuple(range(1, p.ndim))
     overlap = poison(targets.pick(p), targets.valid).sum(within)

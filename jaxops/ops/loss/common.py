@@ -8,10 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxops.core.checks import require, require_broadcastable, require_choice, require_real
+from jaxops.core.checks import require_broadcastable, require_choice, require_real
 from jaxops.core.fusion import afresh
 from jaxops.core.promotion import inexact_dtype, widen
-from jaxops.core.staging import concrete
 from jaxops.dtypes import DType
 from jaxops.ops.activation import log_sigmoid
 from jaxops.ops.exponentials import quick_exp
@@ -46,13 +45,6 @@ def reduce_loss(losses: Array, reduction: str, weights: Array | None = None) -> 
     return summed / jnp.where(weight == 0, 1, weight)
 
 
-def refuse_values(x: Any, argument: str, rule: str, is_bad: Callable[[Any], Any]) -> None:
-    """Raise if a concrete value breaks the rule. For use in an op's ``check``."""
-    values = concrete(x)
-    if values is not None and values.dtype.kind != "c" and (bad := is_bad(values)).any():
-        require(False, argument, rule, values[bad][0])
-
-
 def finite_if_unweighted(weight: Array, value: Array) -> Array:
     return jnp.where((weight == 0) & jnp.isinf(value), 0, value)
 
@@ -65,13 +57,6 @@ def weighted(weight: Array, value: Array) -> Array:
 def at_least(x: Array, floor: Array | float) -> Array:
     """``max(x, floor)`` with the gradient of ``clip``: 1 on the bound."""
     return jnp.where(x < floor, floor, x)
-
-
-def power(x: Array, exponent: float) -> Array:
-    """``x ** exponent``, with a gradient of 0 where a fractional power's would be infinite."""
-    if float(exponent).is_integer():
-        return x ** int(exponent)
-    return jnp.where(x == 0, 0, jnp.where(x == 0, 1, x) ** exponent)
 
 
 def logistic_losses(logit: Array) -> tuple[Array, Array]:

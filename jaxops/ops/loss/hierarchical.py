@@ -88,11 +88,8 @@ def hsigmoid_loss(
     """
     require_rank(input, "input", 2)
     require_rank(weight, "weight", 2)
-    classes, (batch, features), nodes = (
-        as_int(num_classes, "num_classes", 2),
-        input.shape,
-        len(weight),
-    )
+    classes = as_int(num_classes, "num_classes", 2)
+    (batch, features), nodes = input.shape, len(weight)
     require_shape(weight, "weight", [nodes, features], "one row for each node")
     if bias is not None and bias.shape != (nodes,):
         require_shape(bias, "bias", [nodes, 1], "one value for each node")

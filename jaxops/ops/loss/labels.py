@@ -6,10 +6,19 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxops import dtypes
-from jaxops.core.checks import as_axis, as_int, require, require_real, require_shape
+from jaxops.core.checks import (
+    as_axis,
+    as_int,
+    require,
+    require_at_least,
+    require_real,
+    require_shape,
+)
 from jaxops.core.indices import in_range, require_in_range
 from jaxops.core.staging import concrete
-from jaxops.ops.loss.common import refuse_values
+from jaxops.ops.value_checks import (
+    refuse_values,
+)
 
 
 def check_ids(label: Any, scores: Any, axis: int = -1, ignore_index: int | None = None) -> None:
@@ -24,7 +33,7 @@ def check_ids(label: Any, scores: Any, axis: int = -1, ignore_index: int | None 
 
 
 def class_axis(scores: Array, argument: str, axis: int) -> int:
-    require(scores.ndim, argument, "have at least one dimension", "a 0-d array")
+    require_at_least(1, **{argument: scores})
     along = as_axis(axis, scores.ndim)
     has_classes = scores.shape[along] or not all(scores.shape[:along] + scores.shape[along + 1 :])
     require(has_classes, argument, "have at least one class", f"shape {list(scores.shape)}")

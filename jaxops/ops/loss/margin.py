@@ -15,11 +15,11 @@ from jaxops.core.promotion import inexact_dtype
 from jaxops.ops.loss.common import (
     at_least,
     elementwise_operands,
-    power,
     real_operands,
     reduce_loss,
 )
 from jaxops.ops.loss.labels import Targets, check_ids, class_axis
+from jaxops.ops.powers import power
 
 
 @nn_op

@@ -19,10 +19,13 @@ from jaxops.ops.loss.common import (
     elementwise_operands,
     real_operands,
     reduce_loss,
-    refuse_values,
 )
 from jaxops.ops.loss.margin import by_sign
 from jaxops.ops.products import wide_matmul
+from jaxops.ops.value_checks import (
+    refuse_negative,
+    refuse_values,
+)
 
 _SQUARED_NORM_FLOOR = 1e-11
 
@@ -79,12 +82,8 @@ def npair_loss(anchor: Array, positive: Array, labels: Array, l2_reg: Scalar = 0
     return (losses.mean() + penalty).astype(dtype)
 
 
-def _check_triplet(a: Arguments) -> None:
-    refuse_values(a.margin, "margin", "not be negative", lambda x: x < 0)
-
-
 def _check_distances(a: Arguments) -> None:
-    _check_triplet(a)
+    refuse_negative(a.margin, "margin")
     for distance in (a.near, a.far, a.swapped):
         refuse_values(distance, "distance_function", "not give negative values", lambda x: x < 0)
 
@@ -108,7 +107,7 @@ def _distances(
     return distance(anchor, positive), distance(anchor, negative), swapped
 
 
-@nn_op(check=_check_triplet)
+@nn_op(check=lambda a: refuse_negative(a.margin, "margin"))
 def triplet_margin_loss(
     input: Array,
     positive: Array,

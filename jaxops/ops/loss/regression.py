@@ -17,10 +17,13 @@ from jaxops.ops.loss.common import (
     at_least,
     elementwise_operands,
     reduce_loss,
-    refuse_values,
     weighted,
 )
 from jaxops.ops.partials import with_partials
+from jaxops.ops.value_checks import (
+    refuse_negative,
+    refuse_values,
+)
 
 
 def _operands(input: Array, label: Array, reduction: str) -> tuple[Array, Array, DType]:
@@ -74,7 +77,7 @@ def l1_loss(input: Array, label: Array, reduction: str = "mean") -> Array:
     return _rounded(reduce_loss(losses, reduction), dtype)
 
 
-@nn_op(check=lambda a: refuse_values(a.delta, "delta", "not be negative", lambda x: x < 0))
+@nn_op(check=lambda a: refuse_negative(a.delta, "delta"))
 def smooth_l1_loss(
     input: Array, label: Array, reduction: str = "mean", delta: Scalar = 1.0, is_huber: bool = True
 ) -> Array:
@@ -152,7 +155,7 @@ def poisson_nll_loss(
     return reduce_loss(losses, reduction).astype(dtype)
 
 
-@nn_op(check=lambda a: refuse_values(a.variance, "variance", "not be negative", lambda x: x < 0))
+@nn_op(check=lambda a: refuse_negative(a.variance, "variance"))
 def gaussian_nll_loss(
     input: Array,
     label: Array,

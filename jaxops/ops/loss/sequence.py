@@ -22,8 +22,11 @@ from jaxops.core.indices import in_range, poison, require_in_range
 from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import widen
 from jaxops.core.staging import concrete
-from jaxops.ops.loss.common import log_normaliser, reduce_loss, refuse_values
+from jaxops.ops.loss.common import log_normaliser, reduce_loss
 from jaxops.ops.numerics import scale_gradient
+from jaxops.ops.value_checks import (
+    refuse_values,
+)
 
 
 def _gap(a: Array, b: Array) -> Array:

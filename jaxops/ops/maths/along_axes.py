@@ -1,7 +1,7 @@
 """Mathematics that works along an axis, or adds one."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxops.core import Scalar, op
 from jaxops.core.checks import (
@@ -9,13 +9,17 @@ from jaxops.core.checks import (
     as_int,
     as_scalar,
     require,
+    require_at_least,
     require_rank,
     require_shape,
 )
-from jaxops.core.definition import Arguments
 from jaxops.core.promotion import elementwise, floatwise, result_dtype, widen
-from jaxops.core.staging import concrete
 from jaxops.ops.linalg.p_norm import as_order, p_norm
+from jaxops.ops.value_checks import (
+    refuse_negative,
+)
+
+_MOST_UNROLLED_DIFFERENCES = 8
 
 
 @op
@@ -33,7 +37,7 @@ def diff(
     >>> jaxops.diff(jnp.array([1, 4, 9]), prepend=jnp.array([0])).tolist()
     [1, 3, 5]
     """
-    require(x.ndim, "x", "have at least 1 dimension", "shape []")
+    require_at_least(1, x=x)
     order, along = as_int(n, "n", 0), as_axis(axis, x.ndim)
 
     def joinable(name: str, end: Array) -> Array:
@@ -46,7 +50,12 @@ def diff(
     named = {"prepend": prepend, "x": x, "append": append}
     parts = [joinable(name, widen(part, dtype)) for name, part in named.items() if part is not None]
     joined = jnp.concatenate(parts, along)
-    return jnp.diff(joined, min(order, joined.shape[along]), along).astype(dtype)
+    order = min(order, joined.shape[along])
+    if order <= _MOST_UNROLLED_DIFFERENCES:
+        return jnp.diff(joined, order, along).astype(dtype)
+    zero = jnp.zeros((), joined.dtype)
+    padded = lax.fori_loop(0, order, lambda _, y: jnp.diff(y, 1, along, append=zero), joined)
+    return lax.slice_in_dim(padded, 0, joined.shape[along] - order, axis=along).astype(dtype)
 
 
 @op
@@ -70,12 +79,7 @@ def vander(x: Array, n: int | None = None, increasing: bool = False) -> Array:
     return elementwise(by_squaring, x)
 
 
-def _check_max_norm(a: Arguments) -> None:
-    limit = concrete(a.max_norm)
-    require(limit is None or not (limit < 0).any(), "max_norm", "not be negative", limit)
-
-
-@op(inplace=True, check=_check_max_norm)
+@op(inplace=True, check=lambda a: refuse_negative(a.max_norm, "max_norm"))
 def renorm(x: Array, p: float, axis: int, max_norm: Scalar) -> Array:
     """``x`` with each slice along ``axis`` scaled down until its ``p``-norm is within ``max_norm``.
 

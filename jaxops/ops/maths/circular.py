@@ -1,7 +1,7 @@
 """Circular functions as polynomials, which vectorise. XLA's CPU backend calls libm per element."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from fractions import Fraction
 
 import jax.numpy as jnp
@@ -9,24 +9,17 @@ from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core.checks import is_fixed
+from jaxops.ops.exponentials import polynomial
 from jaxops.ops.partials import Elementwise, with_partials
 
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
 _LEAST_SIZE = 512  # below it the polynomials save less than they cost to compile
 
 
-def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
-    """``c[0] + c[1] * x + c[2] * x**2 + ...``."""
-    total = jnp.full_like(x, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
-
-
 def _taylor(r: Array, offset: int) -> Array:
     """``cos(r)`` for offset 0 and ``sin(r) / r`` for offset 1, where ``|r| <= pi / 4``."""
     terms = range(6 if r.dtype == dtypes.float32 else 10)
-    return polynomial(r * r, [(-1) ** k / math.factorial(2 * k + offset) for k in terms])
+    return polynomial([(-1) ** k / math.factorial(2 * k + offset) for k in terms], r * r)
 
 
 def _sine_after(quarters: Array, r: Array) -> Array:
@@ -109,7 +102,7 @@ def _arc_by_octant(y: Array, x: Array) -> Array:
     is_far = ratio > math.tan(math.pi / 8)
     t = jnp.where(is_far, (ratio - 1) / (ratio + 1), ratio)
     terms = range(9 if x.dtype == dtypes.float32 else 20)
-    angle = t * polynomial(t * t, [(-1) ** k / (2 * k + 1) for k in terms])
+    angle = t * polynomial([(-1) ** k / (2 * k + 1) for k in terms], t * t)
     angle = jnp.where(is_far, angle + math.pi / 4, angle)
     angle = jnp.where(rise > run, math.pi / 2 - angle, angle)
     return jnp.copysign(jnp.where(jnp.signbit(x), math.pi - angle, angle), y)

@@ -2,13 +2,14 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops.core import op
 from jaxops.core.checks import as_int, require_real
 from jaxops.core.promotion import floatwise
-from jaxops.ops.maths.circular import polynomial
+from jaxops.ops.exponentials import polynomial
 from jaxops.ops.partials import with_partials
 
 BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
@@ -22,7 +23,7 @@ def _power_sum(x: Array, n: int) -> Array:
     head = sum((root / (x + k)) ** (n + 1) for k in range(ASYMPTOTIC_FROM))
     step = 1 / (x + ASYMPTOTIC_FROM)
     weights = [number * math.comb(n + j - 1, j) for j, number in BERNOULLI.items()]
-    series = 1 + step * (n / 2 + step * polynomial(step * step, weights))
+    series = 1 + step * (n / 2 + step * polynomial(weights, step * step))
     return head + (root / (x + ASYMPTOTIC_FROM)) ** n * (root / n) * series
 
 
@@ -95,8 +96,12 @@ def multigammaln(x: Array, p: int) -> Array:
     require_real(x=x)
     order = as_int(p, "p", 1)
 
-    def total(x: Array) -> Array:
-        halves = jnp.arange(order, dtype=x.dtype).reshape(order, *[1] * x.ndim) / 2
-        return log_gamma(x - halves).sum(0) + order * (order - 1) / 4 * math.log(math.pi)
+    def summed(x: Array) -> Array:
+        def add_term(total: Array, half: Array) -> tuple[Array, None]:
+            return total + log_gamma(x - half), None
 
-    return floatwise(total, x)
+        start = jnp.full_like(x, order * (order - 1) / 4 * math.log(math.pi))
+        halves = jnp.arange(order, dtype=x.dtype) / 2
+        return lax.scan(jax.checkpoint(add_term, prevent_cse=False), start, halves)[0]
+
+    return floatwise(summed, x)

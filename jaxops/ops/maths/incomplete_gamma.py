@@ -12,13 +12,15 @@ from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core import op
-from jaxops.core.checks import require, require_real
+from jaxops.core.checks import require_real
 from jaxops.core.definition import Arguments
 from jaxops.core.promotion import floatwise
-from jaxops.core.staging import concrete
-from jaxops.ops.maths.circular import polynomial
+from jaxops.ops.exponentials import polynomial
 from jaxops.ops.maths.gamma import ASYMPTOTIC_FROM, BERNOULLI, log_gamma
 from jaxops.ops.partials import reversible, slope, with_partials
+from jaxops.ops.value_checks import (
+    refuse_negative,
+)
 
 _NORMAL_FROM = 1e8  # the shape from which the cube root of a gamma variate counts as normal
 
@@ -30,7 +32,7 @@ def _log_kernel(a: Array, x: Array) -> Array:
     is_near = excess > -0.5
     log_ratio = jnp.where(is_near, jnp.log1p(jnp.where(is_near, excess, 0)), jnp.log(x / large))
     weights = [number / (j * (j - 1)) for j, number in BERNOULLI.items()]
-    correction = polynomial(1 / (large * large), weights) / large
+    correction = polynomial(weights, 1 / (large * large)) / large
     stirling = large * (log_ratio - excess) + jnp.log(large / (2 * math.pi)) / 2 - correction
     return jnp.where(a < ASYMPTOTIC_FROM, a * jnp.log(x) - x - log_gamma(a), stirling)
 
@@ -97,10 +99,8 @@ def _regularised(x: Array, y: Array, upper: bool) -> Array:
 
 
 def _check_domain(a: Arguments) -> None:
-    for name, values in (("x", concrete(a.x)), ("y", concrete(a.y))):
-        if values is not None and values.dtype.kind != "c":
-            negative = values[values < 0]
-            require(not negative.size, name, "not be negative", negative[:1].tolist())
+    refuse_negative(a.x, "x")
+    refuse_negative(a.y, "y")
 
 
 @op(inplace=True, check=_check_domain)

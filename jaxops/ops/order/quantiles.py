@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxops import dtypes
@@ -16,10 +15,12 @@ from jaxops.core.checks import as_axes, as_axis, require, require_choice, requir
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import poison
 from jaxops.core.promotion import inexact_dtype, result_dtype, widen
-from jaxops.core.staging import concrete
 from jaxops.ops.order.forms import keys_at_ranks, pick, stable_order
 from jaxops.ops.order.keys import from_keys, to_keys
 from jaxops.ops.order.sorting import as_indices, first_match
+from jaxops.ops.value_checks import (
+    require_probability,
+)
 
 
 def _as_rows(x: Array, axis: Axes, keepdim: bool) -> tuple[Array, list[int]]:
@@ -135,9 +136,8 @@ def nanmedian(x: Array, axis: Axes = None, keepdim: bool = False, mode: str = "a
 
 
 def _check_fractions(a: Arguments) -> None:
-    for fractions in map(concrete, jax.tree.leaves(a.q)):
-        if fractions is not None and fractions.dtype.kind != "c":
-            require(np.all((fractions >= 0) & (fractions <= 1)), "q", "be in [0, 1]", fractions)
+    for fractions in jax.tree.leaves(a.q):
+        require_probability(fractions, "q")
 
 
 def _blend(low: Array, high: Array, weight: Array) -> Array:

@@ -7,6 +7,7 @@ from jaxops import dtypes
 from jaxops.core import op
 from jaxops.core.checks import (
     require,
+    require_at_least,
     require_choice,
     require_integer,
     require_rank,
@@ -72,7 +73,7 @@ def searchsorted(
     """
     require_real(sorted_sequence=sorted_sequence, values=values)
     require_choice(side, "side", None, "left", "right")
-    require(sorted_sequence.ndim, "sorted_sequence", "have at least one dimension", "a 0-d array")
+    require_at_least(1, sorted_sequence=sorted_sequence)
     *batch, length = sorted_sequence.shape
     rule = f"match sorted_sequence, of shape {[*batch, length]}, in all axes but the last"
     require(not batch or list(values.shape[:-1]) == batch, "values", rule, list(values.shape))

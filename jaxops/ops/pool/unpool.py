@@ -2,19 +2,20 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops import dtypes
 from jaxops.core import nn_op
 from jaxops.core.checks import as_ints, require, require_float, require_integer, require_shape
 from jaxops.core.definition import Arguments
-from jaxops.core.indices import in_range, poison, require_in_range
+from jaxops.core.indices import require_in_range
 from jaxops.core.staging import concrete
+from jaxops.ops.indexing.addressing import write
+from jaxops.ops.indexing.gathers import locate_elements
 from jaxops.ops.windows import MAX_UNROLLED_TAPS, Sizes, is_channels_last, per_axis
 
 
@@ -50,45 +51,36 @@ def _check_indices(rank: int, a: Arguments) -> None:
         require_in_range(indices, "indices", 0, math.prod(sizes))
 
 
-def _place(values: Array, indices: Array, area: int) -> Array:
-    """Scatter each row of ``values``. The last of several at one index wins, on every backend."""
-    places, valid = in_range(indices, "indices", 0, area)
-    rows = jnp.arange(values.shape[0])[:, None]
-    turns = jnp.where(valid, jnp.arange(values.shape[1], dtype=dtypes.int32), -1)
-    last = jnp.zeros((values.shape[0], area), dtypes.int32).at[rows, places].max(turns)
-    kept = jnp.where((last[rows, places] == turns) | ~valid, poison(values, valid), 0)
-    return jnp.zeros((values.shape[0], area), values.dtype).at[rows, places].add(kept)
+def _place_anywhere(x: Array, indices: Array, area: int) -> Array:
+    """Scatter each plane of ``x`` into a flat one. The last of several at one index wins."""
+    values, places = lax.collapse(x, 2), lax.collapse(indices, 2)
+    zeros = jnp.zeros((*x.shape[:2], area), x.dtype)
+    return write(zeros, locate_elements(zeros, places, 2, "indices", from_end=False), values)
 
 
-def _place_in_tiles(
-    x: Array, indices: Array, sizes: Sequence[int], anywhere: Callable[..., Array]
-) -> Array:
+def _place_in_tiles(x: Array, indices: Array, sizes: Sequence[int], plane: Sequence[int]) -> Array:
     """Indices from pooling lie each in its own tile, and then comparing beats scattering."""
-    plane = list(map(int.__mul__, x.shape[2:], sizes))
-    split = [n for pair in zip(x.shape[2:], sizes, strict=True) for n in pair]
+    tiled = (*x.shape[:2], *(n for pair in zip(x.shape[2:], sizes, strict=True) for n in pair))
     pitches = np.cumprod([1, *plane[:0:-1]])[::-1].tolist()
     offsets = np.tensordot(pitches, np.indices(sizes), 1).astype(np.int32)
-    corners = jnp.ix_(
-        *(jnp.arange(0, n * p, k * p) for n, k, p in zip(plane, sizes, pitches, strict=True))
-    )
-    within = range(3, 2 + len(split), 2)
+    corners = [jnp.arange(0, n * p, k * p) for n, k, p in zip(plane, sizes, pitches, strict=True)]
+    tile_axes, tap_axes = range(2, len(tiled), 2), range(3, len(tiled), 2)
 
     def local(indices: Array) -> Array:
-        return indices - functools.reduce(jnp.add, corners)
+        return indices - functools.reduce(jnp.add, jnp.ix_(*corners))
 
     def compared(x: Array, indices: Array) -> Array:
-        hits = jnp.expand_dims(local(indices), within) == np.expand_dims(
-            offsets, tuple(range(0, len(split), 2))
-        )
-        return jnp.where(hits, jnp.expand_dims(x, within), 0)
+        taps = np.expand_dims(offsets, (0, 1, *tile_axes))
+        hits = jnp.expand_dims(local(indices), tap_axes) == taps
+        return jnp.where(hits, jnp.expand_dims(x, tap_axes), 0)
 
-    is_home = functools.reduce(
-        jnp.logical_or, (local(indices) == o for o in offsets.ravel().tolist())
-    )
+    def scattered(x: Array, indices: Array) -> Array:
+        return _place_anywhere(x, indices, math.prod(plane)).reshape(tiled)
+
+    is_tap = (local(indices) == offset for offset in offsets.ravel().tolist())
+    is_home = functools.reduce(jnp.logical_or, is_tap)
     n_strays = jnp.where(is_home, 0, np.float32(1)).sum()  # only sums of floats vectorise
-    y: Array = lax.cond(
-        n_strays == 0, compared, lambda *a: anywhere(*a).reshape(*x.shape[:2], *split), x, indices
-    )
+    y: Array = lax.cond(n_strays == 0, compared, scattered, x, indices)
     return y
 
 
@@ -105,25 +97,17 @@ def _max_unpool(
     if not (x.size and math.prod(shape)):
         return jnp.moveaxis(jnp.zeros(shape, x.dtype), 1, axis)
 
-    def anywhere(*parts: Array) -> Array:
-        values, places = (part.reshape(shape[0] * shape[1], -1) for part in parts)
-        return _place(values, places, math.prod(plane)).reshape(shape)
+    def anywhere(x: Array, indices: Array) -> Array:
+        return _place_anywhere(x, indices, math.prod(plane)).reshape(shape)
+
+    def in_tiles(x: Array, indices: Array) -> Array:
+        return _place_in_tiles(x, indices, sizes, plane).reshape(shape)
 
     x, indices = (jnp.moveaxis(part, axis, 1) for part in (x, indices))
     sizes = per_axis(size, rank, "kernel_size")
-    if (
-        list(map(int.__mul__, x.shape[2:], sizes)) == plane
-        and math.prod(sizes) <= MAX_UNROLLED_TAPS
-    ):
-        y = lax.platform_dependent(
-            x,
-            indices,
-            cpu=lambda x, i: _place_in_tiles(x, i, sizes, anywhere).reshape(shape),
-            default=anywhere,
-        )
-    else:
-        y = anywhere(x, indices)
-    return jnp.moveaxis(y, 1, axis)
+    is_tiled = plane == [n * k for n, k in zip(x.shape[2:], sizes, strict=True)]
+    on_cpu = in_tiles if is_tiled and math.prod(sizes) <= MAX_UNROLLED_TAPS else anywhere
+    return jnp.moveaxis(lax.platform_dependent(x, indices, cpu=on_cpu, default=anywhere), 1, axis)
 
 
 @nn_op(check=functools.partial(_check_indices, 1))

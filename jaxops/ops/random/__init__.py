@@ -5,7 +5,7 @@ Each op takes its key from ``key=``, a nonzero ``seed=`` or the global generator
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -29,18 +29,6 @@ from jaxops.dtypes import DType, DTypeLike
 from jaxops.ops.bits import unit_normal, unit_uniform
 
 random_op: Any = functools.partial(op, differentiable=False)
-
-
-def require_values(
-    value: Any, argument: str, rule: str, holds: Callable[[np.ndarray], Any]
-) -> None:
-    """Check each element of a concrete parameter. For use in an op's ``check``."""
-    values = concrete(value)
-    if values is not None and values.dtype.kind != "c":
-        with np.errstate(invalid="ignore"):
-            fine = holds(values)
-        if not np.all(fine):
-            require(False, argument, rule, values[~fine][0])
 
 
 def _draw_dtype(dtype: DTypeLike | None, default: DType = dtypes.float32) -> DType:

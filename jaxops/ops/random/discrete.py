@@ -31,7 +31,11 @@ from jaxops.ops.order.keys import to_keys
 from jaxops.ops.order.search import insertion_points
 from jaxops.ops.order.sorting import as_indices
 from jaxops.ops.order.top import top_positions
-from jaxops.ops.random import random_op, require_values
+from jaxops.ops.random import random_op
+from jaxops.ops.value_checks import (
+    require_probability,
+    require_values,
+)
 
 _MOST_TO_SORT = 2**11
 _CIPHER_ROUNDS = 12
@@ -119,10 +123,6 @@ def randperm(n: int, dtype: DTypeLike = "int64", *, key: Key) -> Array:
     if count > _MOST_TO_SORT:  # where random keys would begin to tie
         return _enciphered(key, count).astype(target)
     return stable_order(random_bits(key, (count,), np.dtype(np.uint32))).astype(target)
-
-
-def require_probability(value: Any, argument: str) -> None:
-    require_values(value, argument, "be in [0, 1]", lambda p: (p >= 0) & (p <= 1))
 
 
 def require_amount(value: Any, argument: str) -> None:

@@ -18,10 +18,13 @@ from jaxops.ops.random import (
     check_interval,
     check_std,
     random_op,
-    require_values,
     shifted_normal,
 )
-from jaxops.ops.random.discrete import coin_flips, require_probability, whole_numbers
+from jaxops.ops.random.discrete import coin_flips, whole_numbers
+from jaxops.ops.value_checks import (
+    require_probability,
+    require_values,
+)
 
 
 def _require_inexact(x: Array) -> None:

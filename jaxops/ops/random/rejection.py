@@ -20,8 +20,12 @@ from jaxops.core.indices import poison
 from jaxops.core.meshes import varying_like
 from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.ops.bits import open_uniform, unit_normal
-from jaxops.ops.random import random_op, require_values
-from jaxops.ops.random.discrete import require_amount, require_probability
+from jaxops.ops.random import random_op
+from jaxops.ops.random.discrete import require_amount
+from jaxops.ops.value_checks import (
+    require_probability,
+    require_values,
+)
 
 _LEAST_MEAN = 10  # the hats below need a mean this large; smaller ones invert the distribution
 _MOST_COUNT = 45  # with a smaller mean, more than this has a chance below 1e-15
@@ -40,9 +44,8 @@ def _until_accepted(
         outcomes = lax.optimization_barrier(jnp.where(accepted, proposals, -1))
         return key, jnp.where(wanted, outcomes, draws), wanted & (outcomes < 0)
 
-    return lax.while_loop(lambda state: state[2].any(), retry, varying_like((key, draws, wanted)))[
-        1
-    ]
+    start = varying_like((key, draws, wanted))
+    return lax.while_loop(lambda state: state[2].any(), retry, start)[1]
 
 
 def _parameter(x: Array) -> tuple[Array, Array]:

@@ -19,7 +19,6 @@ from jaxops.core.checks import (
     require_real,
     require_shape,
 )
-from jaxops.core.definition import Arguments
 from jaxops.core.promotion import inexact_dtype, widen
 from jaxops.core.staging import known
 from jaxops.ops.nonzero import lacks_size
@@ -118,15 +117,42 @@ def generate_proposals(
     return boxes, best, counts if return_rois_num or size is not None else None
 
 
-def _check_counts(call: Arguments) -> None:
-    require_counts(call.rois_num, "rois_num", call.fpn_rois)
+def _levels(xp: Any, boxes: Any, inclusive: bool, refer_level: int, refer_scale: float) -> Any:
+    """Each box's level as a float, in NumPy or JAX. An inverted box counts as empty."""
+    left, top, right, bottom = boxes.T.astype(dtypes.accumulator(inexact_dtype(boxes)))
+    width, height = right - left, bottom - top
+    area = xp.where((width >= 0) & (height >= 0), (width + inclusive) * (height + inclusive), 0)
+    return xp.floor(xp.log2(xp.sqrt(area) / refer_scale + 1e-6) + refer_level)
+
+
+def _grouped_on_host(boxes: Any, level: Any, n_levels: int, counts: Any) -> tuple[Any, Any, Any]:
+    """Each level's boxes, where each box went, and each level's count for each image."""
+    members = [np.flatnonzero(level == own) for own in range(n_levels)]
+    restore = np.empty(len(boxes), np.int32)
+    restore[np.concatenate(members)] = np.arange(len(boxes), dtype=np.int32)
+    edges = np.append(0, counts.cumsum())
+    per_image = [np.diff(own.searchsorted(edges)).astype(np.int32) for own in members]
+    return [boxes.take(own, 0) for own in members], restore, per_image
+
+
+def _grouped_on_device(
+    boxes: Array, level: Array, n_levels: int, counts: Any, size: int
+) -> tuple[Any, Any, Any]:
+    """The same, with ``size`` rows for each level."""
+    is_member = level == jnp.arange(n_levels)[:, None]
+    earlier = jnp.pad(is_member.cumsum(1, dtype=np.int32), [(0, 0), (1, 0)])
+    place, ends = earlier[level, jnp.arange(len(boxes))], counts.cumsum()
+    restore = jnp.where(place < size, level * size + place, n_levels * size)
+    stacked = jnp.zeros((n_levels * size, 4), boxes.dtype).at[restore].set(boxes, mode="drop")
+    per_image = earlier[:, ends] - earlier[:, ends - counts]
+    return list(stacked.reshape(n_levels, size, 4)), restore, list(per_image)
 
 
 @op(
     namespace="vision.ops",
     differentiable=False,
     dynamic=lacks_size,
-    check=_check_counts,
+    check=lambda a: require_counts(a.rois_num, "rois_num", a.fpn_rois),
 )
 def distribute_fpn_proposals(
     fpn_rois: Array,
@@ -167,23 +193,11 @@ def distribute_fpn_proposals(
     if size is None:
         boxes, counts = known(boxes, "fpn_rois"), known(counts, "rois_num")
 
-    wide = boxes.astype(dtypes.accumulator(inexact_dtype(fpn_rois)))
-    sides = wide[:, 2:] - wide[:, :2]
-    area = xp.where((sides >= 0).all(1), (sides + int(pixel_offset)).prod(1), 0)
-    level = xp.floor(xp.log2(xp.sqrt(area) / refer_scale + 1e-6) + refer_level) - lowest
-    level = xp.clip(xp.nan_to_num(level), 0, n_levels - 1).astype(np.int32)
-    is_member = level == xp.arange(n_levels)[:, None]
-    earlier = xp.pad(is_member.cumsum(1, dtype=np.int32), [(0, 0), (1, 0)])
-    place, ends = earlier[level, xp.arange(len(boxes))], counts.cumsum()
-    per_image = earlier[:, ends] - earlier[:, ends - counts]
-    if size is None:
-        restore = (earlier[:, -1].cumsum() - earlier[:, -1])[level] + place
-        levels = [boxes[own] for own in is_member]
-    else:
-        rows = n_levels * as_int(size, "size", 0)
-        restore = jnp.where(place < size, level * size + place, rows)
-        stacked = jnp.zeros((rows, 4), boxes.dtype).at[restore].set(boxes, mode="drop")
-        levels = list(stacked.reshape(n_levels, size, 4))
-    has_counts = rois_num is not None or size is not None
-    results = levels, restore.astype(np.int32)[:, None], list(per_image) if has_counts else None
-    return jax.device_put(results) if size is None else jax.tree.map(jnp.asarray, results)
+    level = _levels(xp, boxes, bool(pixel_offset), as_int(refer_level, "refer_level"), refer_scale)
+    level = xp.fmin(xp.fmax(level - lowest, 0), n_levels - 1).astype(np.int32)
+    if size is not None:
+        size = as_int(size, "size", 0)
+        levels, restore, per_image = _grouped_on_device(boxes, level, n_levels, counts, size)
+        return levels, restore[:, None], per_image
+    levels, restore, per_image = _grouped_on_host(boxes, level, n_levels, counts)
+    return jax.device_put((levels, restore[:, None], None if rois_num is None else per_image))

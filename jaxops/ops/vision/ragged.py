@@ -10,14 +10,7 @@ from jax import Array
 
 from jaxops.core.checks import as_int, require
 from jaxops.core.staging import concrete, known
-
-
-def locate(counts: Array, positions: Array) -> tuple[Array, Array]:
-    """The group that holds each position, or ``len(counts)``, and the place within it."""
-    ends = jnp.cumsum(counts, dtype=np.int32)
-    method = "compare_all" if len(counts) <= 64 else "scan"  # the first compiles faster
-    group = jnp.searchsorted(ends, positions, side="right", method=method).astype(np.int32)
-    return group, positions - jnp.pad(ends, (1, 0))[group]
+from jaxops.ops.groups import group_and_rank
 
 
 def require_counts(counts: Any, argument: str, boxes: Any) -> None:
@@ -44,5 +37,5 @@ def join(
     size = as_int(size, "size", 0)
     if not blocks[0].size:
         return [jnp.full((size, *block.shape[2:]), fill, block.dtype) for block in blocks]
-    image, row = locate(counts, jnp.arange(size, dtype=np.int32))
+    image, row = group_and_rank(counts, jnp.arange(size, dtype=np.int32))
     return [block.at[image, row].get(mode="fill", fill_value=fill) for block in blocks]

@@ -24,9 +24,10 @@ from jaxops.core.checks import (
 from jaxops.core.definition import Arguments
 from jaxops.core.indices import poison
 from jaxops.core.promotion import inexact_dtype, widen
+from jaxops.ops.groups import group_and_rank
 from jaxops.ops.numerics import true_divide
 from jaxops.ops.vision.boxes import require_boxes
-from jaxops.ops.vision.ragged import locate, require_counts
+from jaxops.ops.vision.ragged import require_counts
 from jaxops.ops.vision.sampler import NO_ROW, Tap, as_rows, linear_taps, row_of
 from jaxops.ops.vision.sweep import Sweep
 from jaxops.ops.windows import Sizes, per_axis
@@ -53,7 +54,7 @@ def _pooled(
     dtype = inexact_dtype(x)
     if not x.size or not boxes.size:
         return jnp.zeros((len(boxes), *shape), dtype)
-    image, _ = locate(boxes_num, jnp.arange(len(boxes), dtype=np.int32))
+    image, _ = group_and_rank(boxes_num, jnp.arange(len(boxes), dtype=np.int32))
     boxes = lax.stop_gradient(widen(boxes, inexact_dtype(x, boxes)))
     is_counted, is_finite = image < x.shape[0], jnp.isfinite(boxes).all(1)
     is_sound = jnp.where(is_counted, is_finite, ~boxes.any(1)) & (boxes_num >= 0).all()
@@ -145,7 +146,7 @@ def roi_align(
 def _whole_pixels(
     x: Array, bins: tuple[int, ...], image: Array, edges: Callable[[int, Array], Array]
 ) -> tuple[Sweep, tuple[Array, ...], Array]:
-    """A sweep that averages the pixels that each bin touches, its arrays, and the bins' areas.
+    """A sweep that reads the pixels that each bin touches, its arrays, and the bins' areas.
 
     ``image`` is ``[boxes, *bins]``. ``edges(axis, k)`` is where bin ``k`` begins.
     """
@@ -163,8 +164,9 @@ def _whole_pixels(
         (top, left), (height, width) = _crossed(*bounds[:2]), _crossed(*bounds[2:])
         down, across = down[:, None, None], across[:, None, None]
         row = row_of(image, (top + down, left + across), lengths)
-        share = 1 / jnp.maximum(height * width, 1).astype(dtype)
-        return [Tap(jnp.where((down < height) & (across < width), row, NO_ROW), share)]
+        return [
+            Tap(jnp.where((down < height) & (across < width), row, NO_ROW), jnp.ones((), dtype))
+        ]
 
     counts = jnp.stack([size.max(1, initial=1) for size in sizes], axis=1)
     return Sweep(taps, bins), (counts, image, *starts, *sizes), jnp.multiply(*_crossed(*sizes))
@@ -231,7 +233,8 @@ def psroi_pool(
         # Each bin's channels become an image of their own.
         planes = x.reshape(x.shape[0], channels, n_bins, *x.shape[2:])
         plane = image[:, None, None] * n_bins + np.arange(n_bins, dtype=np.int32).reshape(bins)
-        sweep, arrays, _ = _whole_pixels(x, bins, plane, edges)
-        return sweep.sums(as_rows(planes), *arrays)
+        sweep, arrays, areas = _whole_pixels(x, bins, plane, edges)
+        sums = sweep.sums(as_rows(planes), *arrays)
+        return sums / jnp.maximum(areas, 1).astype(x.dtype)[..., None]
 
     return _pooled(pool, x, boxes, boxes_num, (channels, *bins))

@@ -9,6 +9,11 @@ from jaxops.core.checks import as_int, require
 from jaxops.ops.windows import is_channels_last
 
 
+def _sizes(x: Array, channels_last: bool) -> tuple[int, ...]:
+    """The batch size, the channels, the height and the width."""
+    return (x.shape[0], x.shape[3], *x.shape[1:3]) if channels_last else x.shape
+
+
 @nn_op
 def pixel_shuffle(x: Array, upscale_factor: int, data_format: str = "NCHW") -> Array:
     """Spread each ``r * r`` channels over a block of pixels: ``[N, C*r*r, H, W]`` becomes
@@ -18,11 +23,7 @@ def pixel_shuffle(x: Array, upscale_factor: int, data_format: str = "NCHW") -> A
     [[[[0, 1], [2, 3]]]]
     """
     last, r = is_channels_last(x, 2, data_format), as_int(upscale_factor, "upscale_factor", 1)
-    n, (h, w), channels = (
-        x.shape[0],
-        x.shape[1:3] if last else x.shape[2:],
-        x.shape[3 if last else 1],
-    )
+    n, channels, h, w = _sizes(x, last)
     c, rest = divmod(channels, r * r)
     require(not rest, "upscale_factor", f"have a square that divides {channels} channels", r)
     if last:
@@ -38,11 +39,7 @@ def pixel_unshuffle(x: Array, downscale_factor: int, data_format: str = "NCHW") 
     [[[[0]], [[1]], [[2]], [[3]]]]
     """
     last, r = is_channels_last(x, 2, data_format), as_int(downscale_factor, "downscale_factor", 1)
-    n, (height, width), c = (
-        x.shape[0],
-        x.shape[1:3] if last else x.shape[2:],
-        x.shape[3 if last else 1],
-    )
+    n, c, height, width = _sizes(x, last)
     rule = f"divide the height {height} and the width {width}"
     require(height % r == width % r == 0, "downscale_factor", rule, r)
     h, w = height // r, width // r

@@ -16,8 +16,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops.core.meshes import varying_like
+from jaxops.ops.groups import group_and_rank
 from jaxops.ops.linear_maps import linear_map
-from jaxops.ops.vision.ragged import locate
 from jaxops.ops.vision.sampler import NO_ROW, Tap, pixels, read, write
 
 # Elements in a chunk: it stays in a CPU's cache, and fills an accelerator.
@@ -43,9 +43,10 @@ class Sweep:
 
         def loop(chunk: int, start: Array) -> Array:
             def advance(i: Array, total: Array) -> Array:
-                box, step = locate(steps, i * chunk + jnp.arange(chunk, dtype=np.int32))
+                box, step = group_and_rank(steps, i * chunk + jnp.arange(chunk, dtype=np.int32))
                 own, *theirs = (x.at[box].get(mode="clip") for x in (counts, *others))
-                return visit(total, box, self.taps(*jnp.divmod(step, own[:, 1]), *theirs))
+                down, across = lax.div(step, own[:, 1]), lax.rem(step, own[:, 1])
+                return visit(total, box, self.taps(down, across, *theirs))
 
             chunks = -(-steps.sum(dtype=np.int32) // chunk)
             return lax.fori_loop(np.int32(0), chunks, advance, varying_like(start, counts, others))

@@ -1,10 +1,11 @@
+import jax
 import numpy as np
 
 import jaxops as jo
 import jaxops.nn.functional as F
 from jaxops import linalg
 from tests.ops.linalg.matrices import c128
-from tests.ops.table import Refusal, Row, run
+from tests.ops.table import Refusal, Row, run, scratch_bytes
 from tests.samples import draw, f16, f32, integers, positive
 
 x32 = draw(2, 3, dtype=f32)
@@ -63,3 +64,11 @@ def test_a_large_mean_does_not_cancel_the_covariance():
     np.testing.assert_allclose(
         linalg.corrcoef(x * f32(2**70)), np.corrcoef(x.astype(float)), atol=1e-4
     )
+
+
+def test_bilinear_holds_a_few_outputs_products_at_a_time():
+    x1, x2, weight = (draw(*shape, dtype=f32) for shape in ((256, 2), (256, 256), (200, 2, 256)))
+    want = np.einsum("bi,kij,bj->bk", x1, weight, x2, optimize=True)
+    np.testing.assert_allclose(F.bilinear(x1, x2, weight), want, atol=1e-3)
+    gradient = jax.jit(jax.grad(lambda *a: F.bilinear(*a).sum(), (0, 1, 2)))
+    assert scratch_bytes(gradient, x1, x2, weight) < 4 * x2.size * len(weight)

@@ -8,7 +8,7 @@ import jaxops as jo
 import jaxops.nn.functional as F
 from jaxops import linalg
 from tests.ops.linalg.matrices import SINGULAR, c128, regular
-from tests.ops.table import Refusal, Row, run
+from tests.ops.table import Refusal, Row, run, scratch_bytes
 from tests.samples import draw, f16, f32
 
 x32 = draw(2, 3, dtype=f32)
@@ -98,9 +98,34 @@ def _distances_and_gradient(x, y):
 def test_the_gradient_of_cdist_never_holds_all_differences():
     x = jax.ShapeDtypeStruct((500, 400), f32)
     gradient = jax.jit(jax.grad(lambda x, y: jo.cdist(x, y, 1).sum(), (0, 1)))
-    assert gradient.lower(x, x).compile().memory_analysis().temp_size_in_bytes < 20 * 500 * 500 * 4
+    assert scratch_bytes(gradient, x, x) < 20 * 500 * 500 * 4
 
 
 def test_pdist_lists_many_pairs_in_order():
     x = draw(1500, 1, dtype=f32)
     np.testing.assert_allclose(jo.pdist(x, 1), distance.pdist(x), 1e-6)
+
+
+def test_distances_between_batches_that_broadcast(x64):
+    x, y = draw(2, 1, 3, 4, 5), draw(6, 3, 2, 5)
+    want = np.linalg.norm(x[..., None, :] - y[..., None, :, :], axis=-1)
+    np.testing.assert_allclose(jo.cdist(x, y), want)
+
+
+def test_cosines_of_all_pairs_agree_with_those_of_copies(x64):
+    def with_gradients(shape, *pair):
+        def cosines(x, y):
+            return F.cosine_similarity(*(np.ones(shape) * z for z in (x, y)), -1)
+
+        result, pullback = jax.vjp(cosines, *pair)
+        return result, pullback(result + 1)
+
+    x, y = draw(3, 1, 5) * np.array([1, 0, 1e-10])[:, None, None], draw(4, 5)
+    got, want = (jax.jit(with_gradients, static_argnums=0)(s, x, y) for s in ((), (3, 4, 5)))
+    jax.tree.map(np.testing.assert_allclose, got, want)
+
+
+@pytest.mark.parametrize("fn", [jo.cdist, lambda x, y: F.cosine_similarity(x, y, -1)])
+def test_all_pairs_need_no_table_of_their_terms(fn):
+    x, y = jax.ShapeDtypeStruct((500, 1, 64), f32), jax.ShapeDtypeStruct((500, 64), f32)
+    assert scratch_bytes(jax.jit(fn), x, y) < 20 * 500 * 500 * 4
