@@ -54,7 +54,7 @@ def _untiled(body: Body, *operands: Any) -> Any:
     return jax.tree.map(lambda y: jnp.where(always, y, jnp.zeros((), y.dtype)), body(*operands))
 
 
-def _in_long_rows(body: Body, shape: Shape, *operands: Any) -> Any:
+def _in_long_rows(body: Body, shape: Shape, result: Any, *operands: Any) -> Any:
     """Loops follow the result's axes, and a short last one makes them 2 to 4 times slower."""
 
     def merged(tree: Any) -> Any:
@@ -64,7 +64,7 @@ def _in_long_rows(body: Body, shape: Shape, *operands: Any) -> Any:
         return jax.tree.map(lambda x, y: x.reshape(y.shape), tree, like)
 
     flat = fenced(lambda *flat: merged(body(*restored(flat, operands))), *merged(operands))
-    return restored(flat, jax.eval_shape(body, *operands))
+    return restored(flat, result)
 
 
 def as_lone_call(body: Body) -> Body:
@@ -86,7 +86,7 @@ def as_lone_call(body: Body) -> Body:
             tuned = functools.partial(_untiled, tuned)
         has_short_rows = len(shape) > 1 and shape[-1] <= _LONGEST_SHORT_ROW
         if has_short_rows and all(_treats_planes_whole(each, shape) for each in equations):
-            tuned = functools.partial(_in_long_rows, tuned, shape)
+            tuned = functools.partial(_in_long_rows, tuned, shape, result)
         if tuned is plain:
             return plain(*operands)
         alone = functools.partial(lax.platform_dependent, cpu=tuned, default=plain)

@@ -96,8 +96,12 @@ def whole(x: Array) -> Array:
     return jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec()))
 
 
+def is_for_one_device(lowering_context: Any) -> bool:
+    return getattr(lowering_context.module_context.axis_context, "num_devices", 1) == 1
+
+
 def _lower_if_alone(context: Any, x: Any) -> Any:
-    if getattr(context.module_context.axis_context, "num_devices", 1) == 1:
+    if is_for_one_device(context):
         return [x]
     return mlir.lower_fun(jnp.zeros_like, multiple_results=False)(context, x)
 

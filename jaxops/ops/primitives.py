@@ -11,6 +11,8 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
+from jaxops.core.meshes import is_for_one_device
+
 
 class Target(NamedTuple):
     """What is known of a program only once it is lowered."""
@@ -39,9 +41,8 @@ def define(
 
     def lower_for_cpu(context: Any, *operands: Any, **params: Any) -> Any:
         assert on_cpu is not None
-        module = context.module_context
-        is_alone = getattr(module.axis_context, "num_devices", 1) == 1
-        form = functools.partial(on_cpu, Target(is_alone, module.lowering_parameters.for_export))
+        is_exported = context.module_context.lowering_parameters.for_export
+        form = functools.partial(on_cpu, Target(is_for_one_device(context), is_exported))
         with jax.enable_x64(True) if needs_x64 else contextlib.nullcontext():
             return mlir.lower_fun(form, multiple_results=False)(context, *operands, **params)
 

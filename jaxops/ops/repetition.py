@@ -20,7 +20,7 @@ from jaxops.core.checks import (
     require_rank,
 )
 from jaxops.core.definition import Arguments
-from jaxops.core.handles import Box, Symbol
+from jaxops.core.handles import Symbol, unboxed
 from jaxops.core.indices import poison
 from jaxops.core.keywords import accepting
 from jaxops.core.promotion import elementwise, result_dtype
@@ -170,7 +170,7 @@ def repeat_interleave(
     if isinstance(repeats, int | np.integer):
         return repeat_evenly(x, repeats, axis, name, output_size=output_size)
     values = None if isinstance(repeats, Symbol) else repeats
-    values = values.array if isinstance(values, Box) else values
+    values = unboxed(values)
     if output_size is None or concrete(values) is not None:
         counts = known(values, "repeats", "pass output_size=")
         if counts.size == 1:

@@ -10,11 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 
 from jaxops.core import autocast
 from jaxops.core.staging import is_outermost, is_staging, outermost_jit, recording
 from jaxops.errors import JaxopsError, UnknownValueError
+from jaxops.ops.conv.native import by_filter, by_tap
 from jaxops.static import differentiation
 from jaxops.static.evaluation import Run, as_arrays, draws, evaluate
 from jaxops.static.faults import Check
@@ -35,10 +35,10 @@ class ByTap(NamedTuple):
 
     @classmethod
     def of(cls, weight: jax.Array) -> "ByTap":
-        return cls(jnp.moveaxis(weight, (1, 0), (-2, -1)))
+        return cls(by_tap(weight))
 
     def weight(self) -> jax.Array:
-        return jnp.moveaxis(self.array, (-2, -1), (1, 0))
+        return by_filter(self.array)
 
 
 def _restored(x: Any) -> Any:

@@ -32,11 +32,15 @@ def _logits(x: Array, axis: int, dtype: DTypeLike | None) -> tuple[Array, tuple[
     return widen(x.astype(result), result), as_axes(as_int(axis, "axis"), x.ndim), result
 
 
+def _peak(x: Array, axes: tuple[int, ...]) -> Array:
+    return lax.expand_dims(lax.reduce_max(x, axes), axes)
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def normalised_exp(x: Array, axes: tuple[int, ...]) -> Array:
     """Softmax of a float32 or float64 array."""
     # With no select for infinite peaks, XLA's CPU backend makes one kernel of all this.
-    weights = jnp.exp(x - lax.expand_dims(lax.reduce_max(x, axes), axes))
+    weights = jnp.exp(x - _peak(x, axes))
     return weights / weights.sum(axes, keepdims=True)
 
 
@@ -63,7 +67,7 @@ def centred(weights: Array, dx: Array, axes: tuple[int, ...], scale: Array | int
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def log_normalised(x: Array, axes: tuple[int, ...]) -> Array:
     """Log-softmax of a float32 or float64 array."""
-    peak = lax.expand_dims(lax.reduce_max(x, axes), axes)
+    peak = _peak(x, axes)
     return (x - apart(peak, 1)) - jnp.log(total_exp(x - peak, axes))
 
 

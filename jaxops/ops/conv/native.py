@@ -55,6 +55,16 @@ def others(wanted: str) -> list[str]:
     return [role for role in ("input", "weight", "output") if role != wanted]
 
 
+def by_tap(w: Array) -> Array:
+    """A weight as ``[*taps, channels, filters]``, the order that XLA's CPU kernels read."""
+    return jnp.moveaxis(w, (1, 0), (-2, -1))
+
+
+def by_filter(w: Array) -> Array:
+    """The inverse of ``by_tap``."""
+    return jnp.moveaxis(w, (-2, -1), (1, 0))
+
+
 def _transposed(linear: Callable[[Array], Array], shape: tuple[int, ...], y: Array) -> Array:
     (result,) = jax.linear_transpose(linear, jnp.zeros_like(y, shape=shape))(y)
     return result
@@ -128,7 +138,7 @@ class Canonical(Native):
         return [(n + sum(pads) - extent) % stride for n, pads, extent, stride in axes]
 
     def output(self, x: Array, w: Array) -> Array:
-        window, w = self.window, jnp.moveaxis(w, (1, 0), (-2, -1))
+        window, w = self.window, by_tap(w)
         y = self._slide(
             self._last(x),
             w,

@@ -50,11 +50,8 @@ def _jvp(
     primals: Sequence[Array], tangents: Sequence[Any], *, conv: Convolution, wanted: str
 ) -> tuple[Array, Array]:
     conv = dataclasses.replace(conv, is_differentiated=True)
-    bind, (a, b), (da, db) = (
-        functools.partial(_conv_p.bind, conv=conv, wanted=wanted),
-        primals,
-        tangents,
-    )
+    bind = functools.partial(_conv_p.bind, conv=conv, wanted=wanted)
+    (a, b), (da, db) = primals, tangents
     terms = [bind(*pair) for pair in ((da, b), (a, db)) if ad.Zero not in map(type, pair)]
     return bind(a, b), functools.reduce(jnp.add, terms)
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops.core.fusion import zero_after
-from jaxops.ops.conv.native import Convolution, Native
+from jaxops.ops.conv.native import Convolution, Native, by_filter, by_tap
 from jaxops.ops.windows import Window
 
 MIN_CHANNELS = 17
@@ -46,10 +46,6 @@ def _pad(x: Array, axis: int, before: int, after: int) -> Array:
     config = [(0, 0, 0)] * x.ndim
     config[axis] = (before, after, 0)
     return lax.pad(x, jnp.zeros((), x.dtype), config)
-
-
-def _by_tap(w: Array) -> Array:
-    return jnp.moveaxis(w, (1, 0), (-2, -1))
 
 
 def _shortfall(channels: int, filters: int) -> int:
@@ -214,14 +210,14 @@ class Stencil(Native):
         return self._moved(x, tuple(map(self.order.index, range(x.ndim))))
 
     def output(self, x: Array, w: Array) -> Array:
-        return self._restored(_correlate(self._moved(x, self.order), _by_tap(w), self.axes))
+        return self._restored(_correlate(self._moved(x, self.order), by_tap(w), self.axes))
 
     def input(self, w: Array, y: Array) -> Array:
         y, lengths = self._moved(y, self.order), self.window.spatial(self.conv.input_shape)
-        return self._restored(_input_gradient(_by_tap(w), y, self.axes, lengths))
+        return self._restored(_input_gradient(by_tap(w), y, self.axes, lengths))
 
     def weight(self, x: Array, y: Array) -> Array:
         x += zero_after(y)  # or XLA would lay x out during the forward pass, and keep it
         x = self._moved(x, (*self.window.axes, self.window.channel_axis, 0))
         w = _weight_gradient(x.swapaxes(-1, -2), self._moved(y, self.order), self.axes)
-        return jnp.moveaxis(w, (-2, -1), (1, 0))
+        return by_filter(w)
