@@ -1,7 +1,6 @@
 """Running Programs."""
 
 import dataclasses
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,7 +21,7 @@ from jaxops.static.variable import Variable
 from jaxops.tensor import Tensor
 
 _BLAME = blaming("Executor.run", outermost=False)
-_BRIEF_SECONDS = 2e-4
+_POLLS = range(1000)  # for 0.2 ms or so
 
 
 @dataclasses.dataclass
@@ -35,14 +34,16 @@ class _Unfed:
 
 
 def _to_numpy(results: Sequence[Any], replay: Replay) -> list[Any]:
-    """A brief run is awaited by polling, since waking a sleeping thread can take as long again."""
-    deadline = time.perf_counter() + _BRIEF_SECONDS
-    if replay.was_brief and results and hasattr(results[-1], "is_ready"):
-        while not results[-1].is_ready() and time.perf_counter() < deadline:
-            pass
-    arrays = list(map(np.array, results))
-    replay.was_brief = time.perf_counter() < deadline
-    return arrays
+    """A brief run is awaited by polling, since waking a sleeping thread can take as long again.
+
+    Polling is tried ever more rarely while runs end before it starts, or outlast it.
+    """
+    misses = replay.runs_since_polling_paid = replay.runs_since_polling_paid + 1
+    if not misses & (misses - 1) and results and hasattr(results[-1], "is_ready"):
+        is_ready = results[-1].is_ready
+        if not is_ready() and any(is_ready() for _ in _POLLS):
+            replay.runs_since_polling_paid = 0
+    return list(map(np.array, results))
 
 
 def _refuse_missing(variable: Variable) -> None:

@@ -61,5 +61,7 @@ def checked_feed(
         if spec is None:
             inputs = [v.name for v in variables.values() if v.declared]
             raise JaxopsError(f"feed names {name!r}, but the Program's inputs are {inputs}")
-        fed[name] = conforming(value, spec, f"feed {name!r}")
+        is_usual = type(value) is np.ndarray and value.dtype is spec.dtype
+        fits = is_usual and _fits(value.shape, spec.shape)
+        fed[name] = value if fits else conforming(value, spec, f"feed {name!r}")
     return fed

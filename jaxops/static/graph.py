@@ -118,16 +118,19 @@ class Graph:
     def run(self, inputs: Mapping[str, Any], key: Any) -> tuple[list[Any], list[Check]]:
         """The same, compiled once for each set of shapes."""
         while True:
-            values = dict(inputs)
+            values = inputs
+            written: dict[str, Any] = {}
             checks: list[Check] = []
             try:
                 for stage in self._stages:
                     for check in checks:  # a later stage may read a bad value on the host
                         check.run()
+                    if written:
+                        values = {**values, **written}
                     run = stage.run_outermost if is_outermost() else stage.run
-                    results, checks = run([values[name] for name in stage.inputs], key)
-                    values.update(zip(stage.outputs, results, strict=True))
-                return [values[name] for name in self.results], checks
+                    results, checks = run(list(map(values.__getitem__, stage.inputs)), key)
+                    written = dict(zip(stage.outputs, results, strict=True))
+                return [written[n] if n in written else values[n] for n in self.results], checks
             except _CutError as cut:
                 self._cuts |= {cut.args[0]}
                 self._stages = self._plan()

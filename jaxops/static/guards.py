@@ -30,7 +30,7 @@ def default_startup_program() -> Program:
 
 
 def program_or_default(program: Program | None) -> Program:
-    if not isinstance(program, Program | None):
+    if program is not None and not isinstance(program, Program):
         raise ArgumentTypeError(f"program must be a Program, received {program!r:.60}")
     return _defaults.main if program is None else program
 

@@ -20,8 +20,7 @@ class Replay:
         self.graph = Graph(block.ops, [*fetches, *(variable.name for variable in self.state)])
         self.inputs = [block.vars[n] for n in self.graph.inputs if n not in block.constants]
         self.names = {variable.name for variable in self.inputs}
-        self.was_brief = False
-        """Whether the last run ended soon after it was started."""
+        self.runs_since_polling_paid = 0
         self._constants = {n: block.constants[n] for n in self.graph.inputs if n in block.constants}
         self._on_device: dict[bool, Mapping[str, jax.Array]] = {}
 

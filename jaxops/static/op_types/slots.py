@@ -94,7 +94,7 @@ def only_value(slot: str, values: list[Any]) -> Any:
 
 def as_slot(value: Any) -> list[Any]:
     """A slot holds a list of values; one value stands for a list of one."""
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    return [] if value is None else list(value) if isinstance(value, (list, tuple)) else [value]
 
 
 def pair_up(
