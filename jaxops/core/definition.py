@@ -15,9 +15,9 @@ from jax import Array
 
 from jaxops.core import autocast
 from jaxops.core.generator import as_key
-from jaxops.core.lone_calls import as_lone_call
+from jaxops.core.lone_calls import LoneCall
 from jaxops.core.meshes import on_any_mesh, whole
-from jaxops.core.staging import concrete, outermost_jit
+from jaxops.core.staging import concrete
 from jaxops.errors import ArgumentTypeError, JaxopsError
 
 Scalar: TypeAlias = Array | float
@@ -153,10 +153,8 @@ class Kernel:
         self.run: Callable[..., Any] = compiled if op.dynamic is None else run_either_way
         if op.verify is not None:
             self.run = self._verified(body, op.verify)
-        self.run_outermost = self.run
+        self.alone = LoneCall(traced, keep_unused=keep_unused) if self.run is compiled else None
         """The same, but faster, outside any transform."""
-        if self.run is compiled:
-            self.run_outermost = outermost_jit(as_lone_call(traced), keep_unused=keep_unused)
 
     def _verified(
         self, body: Callable[..., Any], verify: Callable[[Arguments, Any], Faults]

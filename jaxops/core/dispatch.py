@@ -14,6 +14,7 @@ from jaxops.core.binding import Binding
 from jaxops.core.checks import is_int, require
 from jaxops.core.definition import Kernel, Op
 from jaxops.core.handles import Box, Handle, Symbol, is_handle
+from jaxops.core.lone_calls import BriefCallError
 from jaxops.errors import ArgumentTypeError, JaxopsError, UnknownValueError
 from jaxops.places import as_place
 
@@ -83,8 +84,10 @@ def entry_point(op: Op) -> Callable[..., Any]:
                     if op.check is not None:
                         kernel.check(operands)
                     try:
-                        result = kernel.run_outermost(*operands)
+                        result = (kernel.alone.attempt if kernel.alone else kernel.run)(*operands)
                         return result if box is None else _boxed(result, box, kernel)
+                    except BriefCallError:
+                        pass
                     except ValueError:  # trying costs less than asking first
                         if staging.is_outermost():
                             raise
@@ -228,4 +231,4 @@ def run(kernel: Kernel, operands: Sequence[Any]) -> Any:
     kernel.check(operands)
     if kernel.needs_key(operands):
         operands = kernel.with_key(operands, generator.next_key())
-    return (kernel.run_outermost if staging.is_outermost() else kernel.run)(*operands)
+    return (kernel.alone.run if kernel.alone and staging.is_outermost() else kernel.run)(*operands)

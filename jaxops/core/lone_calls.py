@@ -1,6 +1,6 @@
 """Better CPU loops for an op that is called on its own.
 
-Both changes would keep an op from fusing with others, so under ``jit`` it goes without them.
+These changes would keep an op from fusing with others, so under ``jit`` it goes without them.
 What they apply to is judged from the jaxpr, and a wrong guess costs only time.
 """
 
@@ -17,11 +17,14 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxops.core.fusion import fenced
 from jaxops.core.meshes import unless_split
+from jaxops.core.staging import outermost_jit
 
 Body = Callable[..., Any]
 Shape = tuple[int, ...]
 
 _LEAST_SIZE, _LONGEST_SHORT_ROW = 2**15, 48
+_LEAST_FORKED = 2**11  # elements
+_MOST_BRIEF_WORK, _WORK_TO_MOVE = 6_000_000, 12  # in operations on one element
 _ELEMENTWISE_PARAMS = {"accuracy", "new_dtype", "out_dtype", "sharding", "weak_type", "y"}
 
 
@@ -67,7 +70,7 @@ def _in_long_rows(body: Body, shape: Shape, result: Any, *operands: Any) -> Any:
     return restored(flat, result)
 
 
-def as_lone_call(body: Body) -> Body:
+def _with_better_loops(body: Body) -> Body:
     """``body``, for when it is the whole of a compiled program."""
 
     @functools.wraps(body)
@@ -93,3 +96,47 @@ def as_lone_call(body: Body) -> Body:
         return unless_split(*operands, alone=alone, split=plain)
 
     return run
+
+
+def _is_brief(body: Body, *operands: Any) -> bool:
+    """Whether XLA would share its loops between threads, at a cost above what that saves."""
+    given = sum(x.size for x in jax.tree.leaves(operands))
+    if _WORK_TO_MOVE * given > _MOST_BRIEF_WORK:
+        return False
+    traced = jax.make_jaxpr(jax.jit(body))(*operands)
+    moved = given + sum(y.size for y in traced.out_avals)
+    work = sum(sum(map(math.prod, _shapes(equation))) for equation in _equations(traced.jaxpr))
+    return moved >= _LEAST_FORKED and work + _WORK_TO_MOVE * moved <= _MOST_BRIEF_WORK
+
+
+class BriefCallError(Exception):
+    """The call must be made again, through ``LoneCall.run``."""
+
+
+class LoneCall:
+    """``body`` compiled as a whole program, on one thread for the shapes that make it brief."""
+
+    def __init__(self, body: Body, **options: Any) -> None:
+        tuned = _with_better_loops(body)
+
+        @functools.wraps(body)
+        def unless_brief(*operands: Any) -> Any:
+            if _is_brief(body, *operands):
+                self.attempt = self.run
+                raise BriefCallError
+            return tuned(*operands)
+
+        self._forked = outermost_jit(unless_brief, **options)
+        self._unforked = outermost_jit(tuned, forks=False, **options)
+        self._brief: set[tuple[Shape | None, ...]] = set()
+        self.attempt: Body = self._forked
+        """``run`` without the cost of choosing, until it has once raised ``BriefCallError``."""
+
+    def run(self, *operands: Any) -> Any:
+        shapes = tuple([getattr(x, "shape", None) for x in jax.tree.leaves(operands)])
+        if shapes not in self._brief:
+            try:
+                return self._forked(*operands)
+            except BriefCallError:
+                self._brief.add(shapes)
+        return self._unforked(*operands)

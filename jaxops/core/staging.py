@@ -72,12 +72,18 @@ def known(value: Any, argument: str, fix: str = "pass size=") -> np.ndarray:
     return values
 
 
-def outermost_jit(fn: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+def outermost_jit(
+    fn: Callable[..., Any], *, forks: bool = True, **options: Any
+) -> Callable[..., Any]:
     """``jax.jit`` with the CPU's widest vectors: up to twice as fast elementwise, with AVX-512.
 
-    JAX refuses such options, with a ``ValueError``, inside another ``jit``.
+    Unless it ``forks``, each CPU loop runs on one thread. JAX refuses such options, with a
+    ``ValueError``, inside another ``jit``.
     """
-    return jax.jit(fn, compiler_options={"xla_cpu_prefer_vector_width": 512}, **options)
+    chosen: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if not forks:
+        chosen["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    return jax.jit(fn, compiler_options=chosen, **options)
 
 
 def is_outermost() -> bool:
