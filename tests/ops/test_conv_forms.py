@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jaxops.nn.functional as F
+from jaxops.ops.conv import columns
 from jaxops.ops.conv.blocks import BlockByBlock, GroupByGroup
 from jaxops.ops.conv.forms import on_cpu
 from jaxops.ops.conv.native import Canonical, Convolution, Native
@@ -68,8 +69,17 @@ SHAPES = {
 @pytest.mark.parametrize("form", [Canonical, Stencil, Product])
 @pytest.mark.parametrize("conv", SHAPES.values(), ids=SHAPES)
 def test_a_form(form, conv):
-    roles = ROLES if form is not Stencil or has_even_phases(conv.window) else ("output", "weight")
+    roles = ROLES
+    if form is Stencil:
+        roles = ("output", "input") if has_even_phases(conv.window) else ("output",)
     compare(conv, lambda role, a, b: getattr(form(conv), role)(a, b), roles)
+
+
+@pytest.mark.parametrize("strip", [2**22, 500], ids=["whole", "in strips"])
+@pytest.mark.parametrize("conv", SHAPES.values(), ids=SHAPES)
+def test_the_weight_gradient_as_one_product(conv, strip, monkeypatch):
+    monkeypatch.setattr(columns, "_STRIP", strip)
+    compare(conv, lambda _, x, y: columns.Columns(conv).weight(x, y), ["weight"])
 
 
 def test_blocks_that_do_not_divide_the_batch():

@@ -11,6 +11,7 @@ from jax import Array
 from jaxops.core.checks import is_fixed
 from jaxops.core.meshes import unless_split
 from jaxops.ops.conv.blocks import BlockByBlock, Form, GroupByGroup
+from jaxops.ops.conv.columns import Columns
 from jaxops.ops.conv.depthwise import Depthwise
 from jaxops.ops.conv.native import Canonical, Convolution, Native, others
 from jaxops.ops.conv.products import Product
@@ -27,14 +28,11 @@ class _Budget(NamedTuple):
 
     whole: int
     block: int
-    multiple: int = 1
 
 
 # Temporaries of 32 MB are paged in again on every call.
 _IMAGES = _Budget(30 * 2**18, 3 * 2**20)
 _PATCHES = _Budget(2**22, 2**21)
-# YNNPACK reads all of the output's gradient for every few rows of the weight's.
-_GRADIENT = _Budget(2**19, 2**18, multiple=4)
 
 
 def _shardable(conv: Convolution, wanted: str) -> Native:
@@ -49,7 +47,6 @@ def _shardable(conv: Convolution, wanted: str) -> Native:
 def _within(budget: _Budget, elements: int, form: Form, conv: Convolution) -> Native:
     batch = conv.input_shape[0]
     size = math.ceil(batch / math.ceil(elements / budget.block))
-    size += -size % budget.multiple
     if elements <= budget.whole or size >= batch:
         return form(conv)
     return BlockByBlock(conv, form, size)
@@ -62,6 +59,10 @@ def _dense(conv: Convolution, wanted: str) -> Native:
     is_narrow = channels < 12 and filters < MIN_CHANNELS
     is_product = channels * window.n_taps <= (72 if is_narrow else 36) and channels < 12
     patches = outputs // filters * channels * window.n_taps
+    if wanted == "weight":
+        # Each block writes the whole gradient, so a large one is worth larger blocks.
+        block = max(_PATCHES.block, 8 * math.prod(conv.weight_shape))
+        return _within(_PATCHES._replace(block=min(block, _PATCHES.whole)), patches, Columns, conv)
     if wanted == "input":
         channels, filters = filters, channels * math.prod(window.stride)
         is_product |= filters < 8 or not has_even_phases(window)
@@ -70,8 +71,6 @@ def _dense(conv: Convolution, wanted: str) -> Native:
         return _within(_PATCHES, patches, Product, conv) if can_unroll else Canonical(conv)
     if len(window.size) == 1 and window.counts(conv.input_shape)[0] >= 256:
         return Canonical(conv)  # one long row is enough for the threads
-    if wanted == "weight":
-        return _within(_GRADIENT, outputs, Stencil, conv)
     if channels < 12 and filters < MIN_CHANNELS:
         return Canonical(conv)
     return _within(_IMAGES, inputs + outputs, Stencil, conv)

@@ -13,6 +13,7 @@ from jaxops.core.fusion import after
 from jaxops.core.meshes import unless_split
 from jaxops.ops.conv.native import Native
 from jaxops.ops.product_rules import summed_over_rows
+from jaxops.ops.sums import total
 
 _MOST_REMADE = 2**21
 
@@ -63,7 +64,7 @@ class Product(Native):
         if self.window.channels_last:
             matrix = summed_over_rows(lax.collapse(y, 0, -1), lax.collapse(x, 0, -1))
         elif self._is_by_image():
-            matrix = (lax.collapse(y, 2) @ lax.collapse(x, 2).mT).sum(0)
+            matrix = total(lax.collapse(y, 2) @ lax.collapse(x, 2).mT, [0], keepdims=False)
         else:
             matrix = _by_channel(y) @ _by_channel(x).T
         filters, channels, *_ = shape = self.conv.weight_shape

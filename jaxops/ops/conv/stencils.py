@@ -13,8 +13,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxops.core.fusion import zero_after
-from jaxops.ops.conv.native import Convolution, Native, by_filter, by_tap
+from jaxops.ops.conv.native import Convolution, Native, by_tap
 from jaxops.ops.windows import Window
 
 MIN_CHANNELS = 17
@@ -33,10 +32,6 @@ class Axis(NamedTuple):
     @property
     def reach(self) -> int:
         return (self.steps - 1) * self.stride + (self.size - 1) * self.dilation + 1
-
-    def swapped(self) -> "Axis":
-        """The axis of the weight gradient, whose window is the output."""
-        return Axis(self.steps, self.dilation, self.stride, self.before, self.size)
 
 
 _SINGLE = Axis(1, 1, 1, 0, 1)
@@ -142,24 +137,6 @@ def _correlate(x: Array, w: Array, axes: Sequence[Axis]) -> Array:
     return _planes(_pad(x, -1, 0, extra), _pad(w, -2, 0, extra), *axes[:2]).reshape(shape)
 
 
-def _weight_gradient(x: Array, y: Array, axes: Sequence[Axis]) -> Array:
-    """A convolution too, in which the channels of ``x`` are the batch and ``y`` is the weight."""
-    batch, filters = y.shape[-2:]
-    shape = (*(axis.size for axis in axes), x.shape[-1], filters)
-    is_deep = max(batch, filters) >= MIN_CHANNELS and 2 * _shortfall(batch, filters) < batch
-    kept = 2 if is_deep and axes[-1].dilation == 1 else 1
-    while len(axes) > kept:
-        place = len(axes) - 1
-        x, y, axes = _gather(x, place, axes[-1]), lax.collapse(y, place, place + 2), axes[:-1]
-    if len(axes) == 1:
-        place = int(axes[0].dilation > 1)
-        x, y = jnp.expand_dims(x, place), jnp.expand_dims(y, place)
-        axes = [axes[0], _SINGLE] if place else [_SINGLE, axes[0]]
-    extra = _shortfall(*y.shape[-2:])
-    x, y = _pad(x.swapaxes(-1, -2), -1, 0, extra), _pad(y, -2, 0, extra)
-    return _interleaved(x, y, *(axis.swapped() for axis in axes)).reshape(shape)
-
-
 def _input_gradient(w: Array, y: Array, axes: Sequence[Axis], lengths: Sequence[int]) -> Array:
     """A convolution with filters for each phase, or position modulo the stride."""
     rank, (channels, filters) = len(axes), w.shape[-2:]
@@ -186,7 +163,7 @@ def has_even_phases(window: Window) -> bool:
 
 
 class Stencil(Native):
-    """The input gradient needs ``has_even_phases``."""
+    """For the output and the input gradient, which needs ``has_even_phases``."""
 
     def __init__(self, conv: Convolution) -> None:
         super().__init__(conv)
@@ -215,9 +192,3 @@ class Stencil(Native):
     def input(self, w: Array, y: Array) -> Array:
         y, lengths = self._moved(y, self.order), self.window.spatial(self.conv.input_shape)
         return self._restored(_input_gradient(by_tap(w), y, self.axes, lengths))
-
-    def weight(self, x: Array, y: Array) -> Array:
-        x += zero_after(y)  # or XLA would lay x out during the forward pass, and keep it
-        x = self._moved(x, (*self.window.axes, self.window.channel_axis, 0))
-        w = _weight_gradient(x.swapaxes(-1, -2), self._moved(y, self.order), self.axes)
-        return by_filter(w)
