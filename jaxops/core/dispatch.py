@@ -81,8 +81,6 @@ def entry_point(op: Op) -> Callable[..., Any]:
                 else:
                     if box is not None and _recorder() is not None:
                         return _call_in_any_mode(binding, kernel, args)
-                    if op.check is not None:
-                        kernel.check(operands)
                     try:
                         result = (kernel.alone.attempt if kernel.alone else kernel.run)(*operands)
                         return result if box is None else _boxed(result, box, kernel)
@@ -91,6 +89,9 @@ def entry_point(op: Op) -> Callable[..., Any]:
                     except ValueError:  # trying costs less than asking first
                         if staging.is_outermost():
                             raise
+                    finally:
+                        if op.check is not None:  # while the device works
+                            kernel.check(operands)
             return _call_in_any_mode(binding, kernel, args)
         except JaxopsError as error:
             error.op = op.name  # as `blaming` does, without its cost on every call

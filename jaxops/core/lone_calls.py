@@ -22,9 +22,9 @@ from jaxops.core.staging import outermost_jit
 Body = Callable[..., Any]
 Shape = tuple[int, ...]
 
-_LEAST_SIZE, _LONGEST_SHORT_ROW = 2**15, 48
+_LEAST_SIZE, _LEAST_UNTILED, _LONGEST_SHORT_ROW = 2**15, 2**18, 48
 _LEAST_FORKED = 2**11  # elements
-_MOST_BRIEF_WORK, _WORK_TO_MOVE = 6_000_000, 12  # in operations on one element
+_MOST_BRIEF_WORK, _WORK_TO_MOVE = 8_000_000, 12  # in operations on one element
 _ELEMENTWISE_PARAMS = {"accuracy", "new_dtype", "out_dtype", "sharding", "weak_type", "y"}
 
 
@@ -85,7 +85,8 @@ def _with_better_loops(body: Body) -> Body:
             return plain(*operands)
         equations = list(_equations(traced.jaxpr))
         tuned: Body = plain
-        if all(_is_elementwise(equation, shape) for equation in equations):
+        is_large = math.prod(shape) >= _LEAST_UNTILED
+        if is_large and all(_is_elementwise(equation, shape) for equation in equations):
             tuned = functools.partial(_untiled, tuned)
         has_short_rows = len(shape) > 1 and shape[-1] <= _LONGEST_SHORT_ROW
         if has_short_rows and all(_treats_planes_whole(each, shape) for each in equations):

@@ -24,7 +24,7 @@ _LOG1P = (
     *(1.0, -0.499996479, 0.333213219, -0.248571574, 0.191536297),
     *(-0.137537475, 0.0792038769, -0.0300653811, 0.00536472019),
 )
-_LEAST_SIZE = 2**13
+_LEAST_SIZE = 2**18
 _LOG_2_HEAD = 355 / 512  # short enough that its multiples are exact
 _LOG_LEAST, _LOG_LARGEST = -87.3365402, 88.7228317  # of the normal float32 numbers
 EXP_LIMIT = 88.0  # 2**127 is the greatest power, and the bits of 2**-127 are those of 0

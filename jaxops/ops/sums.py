@@ -29,7 +29,7 @@ _CHUNK = 2**12  # rounding errors grow along a row, so a long one is summed in p
 _LEAST_WIDTH = 16
 WIDE = 2**12
 """Across rows this wide, XLA's own sum is up to 50 times slower."""
-_RUNS = (8, 7, 6, 5, 4)
+_RUNS = tuple(range(12, 3, -1))
 
 
 def _native(x: Array, *, axes: Axes) -> Array:
@@ -66,7 +66,7 @@ def _along_rows(x: Array, axes: Axes) -> Array:
 
 
 def _across_rows(x: Array, axes: Axes) -> Array:
-    """Add runs of rows element by element, which leaves an eighth to sum."""
+    """Add runs of rows element by element, which leaves a tenth or so to sum."""
     axis = max(axes, key=lambda axis: (x.shape[axis] >= _RUNS[-1], axis))
     count, width = x.shape[axis], math.prod(x.shape[max(axes) + 1 :])
     if width < _LEAST_WIDTH or count < 2:

@@ -112,8 +112,8 @@ def _repeated(x: Array, copies: dict[int, int]) -> Array:
     """A broadcast, which unlike a gather is vectorised and fuses with what follows."""
     for axis, count in copies.items():
         x = jnp.repeat(x, count, axis)
-    # A sum that made the copies along the last axis for itself would be 20 times slower.
-    return unabsorbed(x) if x.ndim - 1 in copies and dtypes.is_float(x.dtype) else x
+    # A sum that made the copies for itself would be 2 to 20 times slower.
+    return unabsorbed(x) if dtypes.is_float(x.dtype) else x
 
 
 def filtered(filters: dict[int, Filter], x: Array) -> Array:
