@@ -78,11 +78,16 @@ def _network_sort(keys: Array) -> Array:
     """With the rows as vector lanes, a network sorts many of them at once without a branch."""
     rows = keys.reshape(-1, keys.shape[-1])
     count, length = rows.shape
-    width = 1 << _levels(length)
-    padding = ((0, -count % _LANES, 0), (0, width - length, 0))
-    blocks = lax.pad(rows, ~np.zeros((), keys.dtype), padding).reshape(-1, _LANES, width)
-    blocks = lax.map(lambda block: _sort_columns(block.T).T, blocks)
-    return blocks.reshape(-1, width)[:count, :length].reshape(keys.shape)
+    padding = ((0, (1 << _levels(length)) - length, 0), (0, 0, 0))
+
+    def sort_block(i: Array, rows: Array) -> Array:
+        # The last block overlaps the one before, whose rows it leaves sorted.
+        block = lax.dynamic_slice_in_dim(rows, i * _LANES, _LANES)
+        block = _sort_columns(lax.pad(block.T, ~np.zeros((), keys.dtype), padding))
+        return lax.dynamic_update_slice_in_dim(rows, block[:length].T, i * _LANES, 0)
+
+    blocks = np.int32(-(-count // _LANES))
+    return lax.fori_loop(np.int32(0), blocks, sort_block, rows).reshape(keys.shape)
 
 
 def _cpu_sort(keys: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops import dtypes
+from jaxops.core.checks import is_fixed
 from jaxops.core.fusion import once, unabsorbed
 from jaxops.ops.linear_maps import linear_map
 from jaxops.ops.picking import taken
@@ -20,6 +21,7 @@ Table: TypeAlias = np.ndarray[Any, Any]
 _MAX_UNROLLED_TAPS, _TAPS_PER_STEP = 32, 8
 # One pass over all axes stores nothing, but multiplies their taps. They cost most on the last axis.
 _MAX_JOINT_TAPS, _MAX_JOINT_MINOR_TAPS = 16, 9
+_MAX_STORED = 2**22  # elements
 # Past this length, Paddle's float32 positions would be off by a visible part of a pixel.
 _MAX_FLOAT32_LENGTH = 2**16
 
@@ -116,15 +118,21 @@ def _repeated(x: Array, copies: dict[int, int]) -> Array:
     return unabsorbed(x) if dtypes.is_float(x.dtype) else x
 
 
+def _most_joint_taps(last: Filter, x: Array) -> int:
+    """Uneven taps on the last axis are read one by one. A pass of their own reads fewer."""
+    between = x.size // last.length * last.new_length
+    is_cheap_to_store = is_fixed(between) and between <= _MAX_STORED
+    return 1 if is_cheap_to_store and last.length % last.new_length else _MAX_JOINT_MINOR_TAPS
+
+
 def filtered(filters: dict[int, Filter], x: Array) -> Array:
     """``x`` with a filter applied along each of these axes."""
     axes = sorted(filters)
     if not axes:
         return x
-    is_minor = axes[-1] == x.ndim - 1
     if all(f.is_repeat for f in filters.values()):
         return _repeated(x, {axis: f.new_length // f.length for axis, f in filters.items()})
-    most = _MAX_JOINT_MINOR_TAPS if is_minor else _MAX_JOINT_TAPS
+    most = _most_joint_taps(filters[axes[-1]], x) if axes[-1] == x.ndim - 1 else _MAX_JOINT_TAPS
     if axes[-1] - axes[0] < len(axes) and math.prod(f.n_taps for f in filters.values()) <= most:
         taps = [list(zip(*filters[a].taps(filters[a].n_taps), strict=True)) for a in axes]
         return once(lambda x: _mixed(x, axes[0], taps), x)
