@@ -117,6 +117,9 @@ class BriefCallError(Exception):
 class LoneCall:
     """``body`` compiled as a whole program, on one thread for the shapes that make it brief."""
 
+    attempt: Body
+    """``run`` without the cost of choosing, until it has once raised ``BriefCallError``."""
+
     def __init__(self, body: Body, **options: Any) -> None:
         tuned = _with_better_loops(body)
 
@@ -130,8 +133,7 @@ class LoneCall:
         self._forked = outermost_jit(unless_brief, **options)
         self._unforked = outermost_jit(tuned, forks=False, **options)
         self._brief: set[tuple[Shape | None, ...]] = set()
-        self.attempt: Body = self._forked
-        """``run`` without the cost of choosing, until it has once raised ``BriefCallError``."""
+        self.attempt = self._forked
 
     def run(self, *operands: Any) -> Any:
         shapes = tuple([getattr(x, "shape", None) for x in jax.tree.leaves(operands)])

@@ -23,6 +23,7 @@ from jax.interpreters import ad, batching
 
 from jaxops import dtypes
 from jaxops.core.checks import is_fixed
+from jaxops.core.fusion import zero_after
 from jaxops.dtypes import DType
 from jaxops.ops.primitives import Target, define
 
@@ -30,14 +31,23 @@ Axes: TypeAlias = tuple[int, ...]
 
 _LEAST_FOR_KERNEL = 2**10  # elements in the larger operand
 _LEAST_TO_ARRANGE = 2**12  # elements in the smaller operand
+_TASK = 2**16  # what YNNPACK lets one thread read, or write, of a product
+_LEAST_SHARED_WORK, _LEAST_TO_SUM = 2**22, 2**12
 
 
-def with_tuned_products(fn: Callable[..., Array], dtype: DType, *operands: Array) -> Array:
-    """``fn(*operands)``, which is linear in each. Its products keep to ``dtype`` backwards too."""
+def with_tuned_products(
+    fn: Callable[..., Array], dtype: DType, *operands: Array, is_stacked: bool = False
+) -> Array:
+    """``fn(*operands)``, which is linear in each. Its products keep to ``dtype`` backwards too.
+
+    ``is_stacked`` says that both factors are stacks of matrices, or will be under ``vmap``.
+    """
     if dtype in (dtypes.float16, dtypes.bfloat16):
         return _swapping_products(fn, operands, dtype)
     if dtype != dtypes.float32:
         return fn(*operands)
+    if is_stacked:
+        return _swapping_products(fn, operands, dtype)
     # Traced now, since the rule may run after the caller's choice of precision has ended.
     traced = jax.make_jaxpr(fn)(*operands)
 
@@ -111,6 +121,27 @@ def _half(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> Any:
     return lax.cond(always, product, lambda a, b: jnp.zeros_like(product(a, b)), a, b)
 
 
+def across_threads(products: Array, left: Array) -> Array:
+    """The products of the stack ``left`` with another, with the stack shared between threads.
+
+    In JAX 0.10 they share only each product, so small ones run on one thread. They do share the
+    stack if a sum joins the kernel, even a sum of zeros.
+    """
+    depth = left.shape[-1]
+    if jax.__version_info__ >= (0, 11) or products.ndim < 3 or not is_fixed(products.size, depth):
+        return products
+    short, long = sorted(products.shape[-2:])
+    half = 2 ** (long - 1).bit_length() // 2  # a task doubles until it reaches the limit
+    is_one_task = max((short + half) * min(depth, 1024), short * half) < _TASK
+    is_many = products.size >= max(_TASK, 4 * short * long, _LEAST_SHARED_WORK // max(depth, 1))
+    if not (is_one_task and is_many):
+        return products
+    rows = products.size // products.shape[-1]
+    # Made from an operand, or XLA would take the sum out of a loop, or share it between products.
+    zeros = jnp.full((*products.shape[:-1], 2 + _LEAST_TO_SUM // rows), zero_after(left))
+    return products - lax.optimization_barrier(zeros).sum(-1, keepdims=True)
+
+
 def summed_over_rows(a: Array, b: Array, precision: Any = None) -> Array:
     """``a.mT @ b`` on CPU, which is up to twice as fast with the smaller operand first.
 
@@ -120,7 +151,8 @@ def summed_over_rows(a: Array, b: Array, precision: Any = None) -> Array:
     is_swapped = is_fixed(a.shape[-1], b.shape[-1]) and b.shape[-1] < a.shape[-1]
     first, second = (b.mT, a) if is_swapped else (a.mT, b)
     first = first if a.ndim == 2 else lax.optimization_barrier(first)
-    product: Array = lax.optimization_barrier(jnp.matmul(first, second, precision=precision))
+    product = across_threads(jnp.matmul(first, second, precision=precision), first)
+    product = lax.optimization_barrier(product)
     return product.mT if is_swapped else product
 
 
@@ -138,10 +170,15 @@ def _over_rows(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> 
 def _on_cpu(target: Target, a: Array, b: Array, **params: Any) -> Any:
     if a.dtype != dtypes.float32:
         return _half(a, b, **params)
-    a_summed, _ = params["dimension_numbers"][0]
+    (a_summed, _), (batch, _) = params["dimension_numbers"]
     is_large = is_fixed(a.size, b.size) and min(a.size, b.size) >= _LEAST_TO_ARRANGE
-    gains = target.is_alone and is_large and a_summed and a.ndim - 1 not in a_summed
-    return (_over_rows if gains else _native)(a, b, **params)
+    if not (target.is_alone and is_large and a_summed):
+        return _native(a, b, **params)
+    if a.ndim - 1 not in a_summed:
+        return _over_rows(a, b, **params)
+    product = _native(a, b, **params)
+    is_stack = len(a_summed) == 1 and a.ndim == b.ndim == len(batch) + 2
+    return across_threads(product, a) if is_stack else product
 
 
 def _abstract(a: Any, b: Any, **params: Any) -> Any:

@@ -32,11 +32,15 @@ _FIRST_OF_THREE = 9
 """Paddle's default ``axis`` for ``cross``, which stands for the first axis of size 3."""
 
 
-def wide_matmul(x: Array, y: Array, dtype: DType) -> Array:
-    """The product of operands cast to ``dtype``, left in the dtype that it accumulated in."""
+def wide_matmul(x: Array, y: Array, dtype: DType, *, is_mapped: bool = False) -> Array:
+    """The product of operands cast to ``dtype``, left in the dtype that it accumulated in.
+
+    ``is_mapped`` says that ``vmap`` is going to stack both.
+    """
     wide = dtypes.accumulator(dtype)
     matmul = partial(jnp.matmul, precision=matmul_precision(), preferred_element_type=wide)
-    return with_tuned_products(matmul, dtype, x.astype(dtype), y.astype(dtype))
+    x, y, is_stacked = x.astype(dtype), y.astype(dtype), is_mapped or min(x.ndim, y.ndim) > 2
+    return with_tuned_products(matmul, dtype, x, y, is_stacked=is_stacked)
 
 
 def _require_product(**operands: Array) -> None:

@@ -14,6 +14,7 @@ from jaxops.ops.conv.forms import on_cpu
 from jaxops.ops.conv.native import Canonical, Convolution, Native
 from jaxops.ops.conv.products import Product
 from jaxops.ops.conv.stencils import Stencil, has_even_phases
+from jaxops.ops.conv.winograd import Winograd
 from jaxops.ops.windows import Window
 from tests.samples import draw, f32
 
@@ -82,6 +83,31 @@ def test_the_weight_gradient_as_one_product(conv, strip, monkeypatch):
     compare(conv, lambda _, x, y: columns.Columns(conv).weight(x, y), ["weight"])
 
 
+@pytest.mark.parametrize(
+    "conv",
+    [
+        convolution((2, 5, 6, 7), 4, 3),
+        convolution((3, 4, 9, 6), 6, 3, padding=(0, 0), last=True),
+        convolution((1, 4, 7, 8), 3, 3, padding=(3, -1)),
+    ],
+    ids=["same size", "unpadded", "uneven padding"],
+)
+def test_winograd(conv):
+    compare(conv, lambda role, a, b: getattr(Winograd(conv), role)(a, b), ("output", "input"))
+
+
+def test_winograd_keeps_infinities_and_masks_exact():
+    conv = convolution((1, 4, 6, 6), 4, 3)
+    x, w = draw(1, 4, 6, 6, dtype=f32), draw(4, 4, 3, 3, dtype=f32)
+    tuned = jax.jit(Winograd(conv).output)
+    spoilt = x.copy()
+    spoilt[0, 1, 3, 3] = np.inf
+    np.testing.assert_allclose(tuned(spoilt, w), Native(conv).output(spoilt, w), atol=1e-5)
+    causal, later = w * np.array([1, 1, 0], f32)[:, None], x.copy()
+    later[:, :, 3:] *= 1e6
+    np.testing.assert_array_equal(tuned(later, causal)[:, :, :3], tuned(x, causal)[:, :, :3])
+
+
 def test_blocks_that_do_not_divide_the_batch():
     conv = convolution((7, 2, 4, 4), 3, 3)
     compare(conv, lambda role, a, b: getattr(BlockByBlock(conv, Native, 3), role)(a, b))
@@ -93,8 +119,9 @@ def test_blocks_that_do_not_divide_the_batch():
         convolution((16, 16, 48, 48), 16, 3),
         convolution((5, 3, 64, 64), 8, 3, 2, last=True),
         convolution((2, 48, 16, 16), 48, 3, 2, groups=2),
+        convolution((7, 64, 47, 45), 64, 3),
     ],
-    ids=["whole planes of KB", "few channels", "groups"],
+    ids=["whole planes of KB", "few channels", "groups", "many channels"],
 )
 def test_the_form_that_is_chosen(conv):
     compare(conv, functools.partial(on_cpu, conv))

@@ -208,6 +208,7 @@ def attend(
         )
     per_row = keys if dropout_key is None else 2 * keys  # dropout doubles what a tile holds
     rows = min(queries, max(_TILE_SCORES // max(per_row, 1), _LEAST_TILE_ROWS))
+    times = functools.partial(wide_matmul, dtype=dtype, is_mapped=True)
 
     def one_head(operands: tuple[Array, ...], tables: Any) -> Any:
         index, q, k, v = operands
@@ -221,15 +222,15 @@ def attend(
             tile = Tile(sample, jax.tree.map(own_part, tables), start, (rows, keys))
             own = q if rows == queries else lax.dynamic_slice_in_dim(q, start, rows)
             if dtype == wide:  # queries are fewer than scores, but half precision would round them
-                scores = mask(wide_matmul(own * gain, k.T, dtype), tile)
+                scores = mask(times(own * gain, k.T), tile)
             else:
-                scores = mask(wide_matmul(own, k.T, dtype) * gain, tile)
+                scores = mask(times(own, k.T) * gain, tile)
             weights, share = _softmax_factors(scores)
             if dropout_key is not None:
                 tile_key = jax.random.fold_in(dropout_key, index * queries + start)
                 weights = drop(weights, rate, tile_key, weights.shape)
             return Attended(
-                (wide_matmul(weights, v, dtype) * share).astype(dtype),
+                (times(weights, v) * share).astype(dtype),
                 (weights * share).astype(dtype) if with_weights else None,
                 _log_total(scores) if with_log_total else None,
             )

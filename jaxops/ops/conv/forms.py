@@ -16,6 +16,7 @@ from jaxops.ops.conv.depthwise import Depthwise
 from jaxops.ops.conv.native import Canonical, Convolution, Native, others
 from jaxops.ops.conv.products import Product
 from jaxops.ops.conv.stencils import MIN_CHANNELS, Stencil, has_even_phases
+from jaxops.ops.conv.winograd import Winograd, suits
 from jaxops.ops.windows import MAX_UNROLLED_TAPS
 
 _LEAST_WORK = 2**20
@@ -32,7 +33,9 @@ class _Budget(NamedTuple):
 
 # Temporaries of 32 MB are paged in again on every call.
 _IMAGES = _Budget(30 * 2**18, 3 * 2**20)
-_PATCHES = _Budget(2**22, 2**21)
+_PATCHES = _Budget(3 * 2**20, 2**21)
+_TILES = _Budget(3 * 2**19, 2**20)
+_TILE_PIXELS = _Budget(4096, 3072)  # more make two uneven tasks of each product
 
 
 def _shardable(conv: Convolution, wanted: str) -> Native:
@@ -49,7 +52,19 @@ def _within(budget: _Budget, elements: int, form: Form, conv: Convolution) -> Na
     size = math.ceil(batch / math.ceil(elements / budget.block))
     if elements <= budget.whole or size >= batch:
         return form(conv)
-    return BlockByBlock(conv, form, size)
+    # The last block overlaps the one before, so a smaller size may repeat less work.
+    sizes = (n for n in range(size, (size - 1) // 2, -1) if -batch % n <= batch // 12)
+    return BlockByBlock(conv, form, next(sizes, size))
+
+
+def _gains_from_winograd(conv: Convolution, elements: int) -> bool:
+    """Whether the products saved outweigh the mixing, and an image's tiles fit in the cache."""
+    filters, channels, *_ = conv.weight_shape
+    pixels = math.prod(conv.output_shape) // filters
+    is_deep = min(filters, channels) >= 48 and filters * channels >= 64 * 64
+    is_heavy = pixels >= 384 and pixels * filters * channels >= 2**25
+    fits = 16 * conv.input_shape[0] <= pixels and elements <= _TILES.whole * conv.input_shape[0]
+    return suits(conv.window) and is_deep and is_heavy and fits and not conv.is_exported
 
 
 def _dense(conv: Convolution, wanted: str) -> Native:
@@ -61,8 +76,12 @@ def _dense(conv: Convolution, wanted: str) -> Native:
     patches = outputs // filters * channels * window.n_taps
     if wanted == "weight":
         # Each block writes the whole gradient, so a large one is worth larger blocks.
-        block = max(_PATCHES.block, 8 * math.prod(conv.weight_shape))
-        return _within(_PATCHES._replace(block=min(block, _PATCHES.whole)), patches, Columns, conv)
+        block = min(max(_PATCHES.block, 8 * math.prod(conv.weight_shape)), 2 * _PATCHES.block)
+        return _within(_Budget(max(block, _PATCHES.whole), block), patches, Columns, conv)
+    if _gains_from_winograd(conv, inputs + outputs):
+        limits = zip(_TILES, _TILE_PIXELS, strict=True)
+        budget = _Budget(*(min(most, pixels * (channels + filters)) for most, pixels in limits))
+        return _within(budget, inputs + outputs, Winograd, conv)
     if wanted == "input":
         channels, filters = filters, channels * math.prod(window.stride)
         is_product |= filters < 8 or not has_even_phases(window)

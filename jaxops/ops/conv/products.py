@@ -12,7 +12,7 @@ from jaxops.core.checks import is_fixed
 from jaxops.core.fusion import after
 from jaxops.core.meshes import unless_split
 from jaxops.ops.conv.native import Native
-from jaxops.ops.product_rules import summed_over_rows
+from jaxops.ops.product_rules import across_threads, summed_over_rows
 from jaxops.ops.sums import total
 
 _MOST_REMADE = 2**21
@@ -37,9 +37,8 @@ class Product(Native):
         if self.window.channels_last:
             return x @ matrix.T
         if self._is_by_image():
-            y = jnp.broadcast_to(_after(matrix, x), (x.shape[0], *matrix.shape)) @ lax.collapse(
-                x, 2
-            )
+            matrices = jnp.broadcast_to(_after(matrix, x), (x.shape[0], *matrix.shape))
+            y = across_threads(matrices @ lax.collapse(x, 2), matrices)
             return y.reshape(*y.shape[:2], *x.shape[2:])
         y = lax.optimization_barrier(matrix) @ _by_channel(x)
         return y.reshape(len(matrix), x.shape[0], *x.shape[2:]).swapaxes(0, 1)
