@@ -6,6 +6,8 @@ import pytest
 
 import jaxops as jo
 import jaxops.nn.functional as F
+from jaxops.core.definition import Op
+from jaxops.core.dispatch import entry_point
 from tests.samples import draw, f32
 
 CALLS = {
@@ -20,15 +22,36 @@ CALLS = {
 }
 
 
+@pytest.mark.parametrize("batch", [8, 80], ids=["brief", "large"])
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
-def test_a_direct_call_matches(call):
-    x, w = jo.assign(draw(8, 24, 14, 13, dtype=f32)), jo.assign(draw(24, dtype=f32))
+def test_a_direct_call_matches(call, batch):
+    x, w = jo.assign(draw(batch, 24, 14, 13, dtype=f32)), jo.assign(draw(24, dtype=f32))
     direct, staged = (jax.tree.leaves(run(x, w)) for run in (call, jax.jit(call)))
     for got, want in zip(direct, staged, strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-5, strict=True)
 
 
 def test_every_bit_is_kept():
-    x = np.resize(np.array([-0.0, np.nan, -np.nan, 1e-45, np.inf], f32), (2**12, 10))
+    x = np.resize(np.array([-0.0, np.nan, -np.nan, 1e-45, np.inf], f32), (2**15, 10))
     assert np.asarray(jo.neg(x)).tobytes() == np.negative(x).tobytes()
     assert np.asarray(jo.assign(x)).tobytes() == x.tobytes()
+
+
+def test_each_shape_compiles_once_whether_it_is_brief_or_not(caplog):
+    def doubled(x: jax.Array):
+        return 2 * x
+
+    call = entry_point(Op(doubled))
+    arrays = [jax.device_put(np.ones(size, f32)) for size in (8, 50_000, 1_000_000, 60_000)]
+    with jax.log_compiles():
+        for x in arrays * 2:
+            assert np.all(np.asarray(call(x)) == 2)
+    assert caplog.text.count("Finished XLA compilation") == len(arrays)
+
+
+def test_a_brief_call_checks_its_values_every_time():
+    table, ids = jax.device_put(draw(50, 64, dtype=f32)), jax.device_put(np.arange(100) // 2)
+    for _ in range(2):
+        with pytest.raises(IndexError, match="received 50"):
+            F.embedding(ids + 1, table)
+        np.testing.assert_array_equal(F.embedding(ids, table), table[ids])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxops import dtypes
 from jaxops.core import Scalar, nn_op, op
@@ -13,6 +13,7 @@ from jaxops.core.checks import (
     as_int,
     as_ints,
     as_scalar,
+    is_fixed,
     require,
     require_float,
     require_shape,
@@ -22,6 +23,7 @@ from jaxops.core.promotion import result_dtype, widen
 from jaxops.errors import JaxopsError
 from jaxops.ops.moments import Pool, moments, rescaled
 from jaxops.ops.pool.forms import window_sums
+from jaxops.ops.sums import AMPLE_ROW
 from jaxops.ops.unary import inverse_sqrt
 from jaxops.ops.windows import channel_axis_of, window_along
 
@@ -108,10 +110,15 @@ def _normalise_groups(
     if not x.size:
         return x
     wide = widen(x, x.dtype)
-    spatial = tuple(i for i in range(1, x.ndim) if i != axis)
+    plane = math.prod(x.shape[2:])
+    if axis == 1 and x.ndim > 3 and is_fixed(plane) and plane < AMPLE_ROW:  # summed faster as rows
+        wide, shape = lax.collapse(wide, 2), shape[:3]
+    spatial = tuple(i for i in range(1, wide.ndim) if i != axis)
     mean, variance = moments(wide, Pool(spatial, group=(axis, x.shape[axis] // groups)))
-    affine = _shaped(wide, shape, weight, bias)
-    return _by_channel(wide, mean, inverse_sqrt(variance + epsilon), *affine).astype(x.dtype)
+    y = _by_channel(
+        wide, mean, inverse_sqrt(variance + epsilon), *_shaped(wide, shape, weight, bias)
+    )
+    return y.reshape(x.shape).astype(x.dtype)
 
 
 @nn_op(aliases=["group_norm"])

@@ -24,7 +24,7 @@ from jaxops.ops.primitives import Target, batch_in_front, define
 Axes = tuple[int, ...]
 
 _LEAST_SIZE = 2**14
-_LEAST_ROW, _AMPLE_ROW = 128, 512
+_LEAST_ROW, AMPLE_ROW = 128, 512
 _CHUNK = 2**12  # rounding errors grow along a row, so a long one is summed in parts
 _LEAST_WIDTH = 16
 WIDE = 2**12
@@ -55,11 +55,11 @@ def _row_sums(rows: Array) -> Array:
 def _along_rows(x: Array, axes: Axes) -> Array:
     """For axes that include the last."""
     first = -1
-    while first - 1 in axes and math.prod(x.shape[first:]) < _AMPLE_ROW:
+    while first - 1 in axes and math.prod(x.shape[first:]) < AMPLE_ROW:
         first -= 1
     length = math.prod(x.shape[first:])
     # Small planes may really lie with channels last (conv/forms.py), and would be read in strides.
-    if length < (_LEAST_ROW if length == x.shape[-1] else _AMPLE_ROW):
+    if length < (_LEAST_ROW if length == x.shape[-1] else AMPLE_ROW):
         return _native(x, axes=axes)
     sums = _row_sums(x.reshape(*x.shape[:first], length))
     return _native(sums.reshape(*sums.shape, *[1] * -first), axes=axes)

@@ -62,6 +62,9 @@ def image(name, op, *args, image_size=(12, 12), **kwargs):
 
 conv("conv1d", F.conv1d, 4, [9], [6, 4, 3])
 conv("conv2d_3x3", F.conv2d, 4, [9, 9], [6, 4, 3, 3], padding=1)
+conv("conv2d_wide", F.conv2d, 20, [24, 24], [24, 20, 3, 3], stride=2, padding=1)
+conv("conv2d_deep", F.conv2d, 128, [32, 32], [128, 128, 3, 3], padding=1)
+conv("conv2d_strips", F.conv2d, 48, [150, 150], [4, 48, 3, 3])
 conv("conv2d_1x1", F.conv2d, 4, [9, 9], [6, 4, 1, 1])
 conv("conv2d_stem", F.conv2d, 3, [16, 16], [6, 3, 7, 7], stride=2, padding=3)
 conv("conv2d_depthwise", F.conv2d, 4, [9, 9], [4, 1, 3, 3], groups=4, stride=2, padding=1)
@@ -109,6 +112,7 @@ case("rms_norm", lambda x, w: F.rms_norm(x, [16], w), batch(5, 16), shared(16))
 
 case("linear", F.linear, batch(5, 16), shared(16, 12), shared(12))
 case("matmul", lambda x, y: jaxops.matmul(x, y, transpose_y=True), batch(5, 6), batch(7, 6))
+case("stacked_matmul", jaxops.matmul, batch(32, 48, 32), batch(32, 32, 48))
 case("embedding", lambda x, w: F.embedding(x, w, 0), batch(5, below=11), shared(11, 6))
 
 

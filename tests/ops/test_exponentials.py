@@ -17,7 +17,7 @@ from tests.samples import f32, f64
     ],
 )
 def test_accuracy(fn, reference, low, high):
-    x = np.append(np.linspace(low, high, 200_001), [0, 1e-30, np.nan]).astype(f32)
+    x = np.append(np.linspace(low, high, 300_001), [0, 1e-30, np.nan]).astype(f32)
     np.testing.assert_allclose(jax.jit(fn)(x), reference(x.astype(f64)), 3 * np.finfo(f32).eps)
 
 
@@ -28,7 +28,7 @@ def test_exp_underflows_to_zero():
 
 def test_the_ends_of_the_range():
     def many(fn, x):  # few would take XLA's own form
-        return np.asarray(jax.jit(fn)(np.tile(x, 2000)))[: len(x)]
+        return np.asarray(jax.jit(fn)(np.tile(x, 50_000)))[: len(x)]
 
     limits = np.finfo(f32)
     edges = np.log([limits.tiny, limits.max]).astype(f32)

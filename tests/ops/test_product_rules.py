@@ -60,6 +60,14 @@ def test_float32_gradients_that_sum_over_rows(shapes):
     jax.tree.map(assert_array_equal, got, want)
 
 
+@pytest.mark.parametrize("shapes", [[(70, 32, 48), (70, 48, 40)], [(6, 5, 96, 32), (6, 5, 32, 96)]])
+def test_a_stack_of_small_products(shapes):
+    x, y = signs(shapes)
+    x[0, 0, 0], y[1, 1, 1] = np.inf, np.nan
+    got, want = (with_derivatives(fn)(x, y) for fn in (jo.matmul, jnp.matmul))
+    jax.tree.map(assert_array_equal, got, want)
+
+
 def test_the_gradient_keeps_a_precision_chosen_inside_jit():
     @jax.jit
     def total(x, y):
