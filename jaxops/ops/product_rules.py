@@ -4,6 +4,9 @@ A half-precision product that accumulates in float32 has a float32 cotangent, so
 gradients in float32, at half the speed or less. And the gradient of a weight sums over the rows of
 both operands, for which XLA's CPU backend has only a slow kernel.
 
+Worse, a product that XLA joins to a nearby sum on CPU may be wrong: it reads stray memory if its
+second operand is a broadcast number, as ``ones`` is. So large products are fenced there.
+
 This primitive is ``dot_general`` with the cotangent rounded first, and the operands arranged. Its
 rules trace JAX's own and swap the primitive back in, so shardings carry over.
 """
@@ -23,7 +26,7 @@ from jax.interpreters import ad, batching
 
 from jaxops import dtypes
 from jaxops.core.checks import is_fixed
-from jaxops.core.fusion import zero_after
+from jaxops.core.fusion import fenced, once, zero_after
 from jaxops.dtypes import DType
 from jaxops.ops.primitives import Target, define
 
@@ -35,6 +38,10 @@ _TASK = 2**16  # what YNNPACK lets one thread read, or write, of a product
 _LEAST_SHARED_WORK, _LEAST_TO_SUM = 2**22, 2**12
 
 
+def _reaches_kernel(operands: Sequence[Array]) -> bool:
+    return any(is_symbolic_dim(x.size) or x.size >= _LEAST_FOR_KERNEL for x in operands)
+
+
 def with_tuned_products(
     fn: Callable[..., Array], dtype: DType, *operands: Array, is_stacked: bool = False
 ) -> Array:
@@ -44,9 +51,9 @@ def with_tuned_products(
     """
     if dtype in (dtypes.float16, dtypes.bfloat16):
         return _swapping_products(fn, operands, dtype)
-    if dtype != dtypes.float32:
+    if dtype not in (dtypes.float32, dtypes.float64):
         return fn(*operands)
-    if is_stacked:
+    if is_stacked or not _reaches_kernel(operands):  # vmap may yet make it large
         return _swapping_products(fn, operands, dtype)
     # Traced now, since the rule may run after the caller's choice of precision has ended.
     traced = jax.make_jaxpr(fn)(*operands)
@@ -65,7 +72,7 @@ def with_tuned_products(
         result = product(*operands)
         return result, functools.reduce(jnp.add, terms) if terms else jnp.zeros_like(result)
 
-    product = jax.custom_jvp(native)
+    product = jax.custom_jvp(functools.partial(once, native))
     product.defjvp(rule, symbolic_zeros=True)
     return product(*operands)
 
@@ -109,8 +116,7 @@ def _half(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> Any:
     fails with "Unsupported element type". It cannot fold into a branch that it cannot foresee.
     """
     (a_summed, b_summed), (a_batch, b_batch) = dimension_numbers
-    is_small = all(not is_symbolic_dim(x.size) and x.size < _LEAST_FOR_KERNEL for x in (a, b))
-    if a.dtype != dtypes.bfloat16 or is_small:
+    if a.dtype != dtypes.bfloat16 or not _reaches_kernel((a, b)):
         a, b = a.astype(dtypes.float32), b.astype(dtypes.float32)
         return _native(a, b, dimension_numbers=dimension_numbers, **params)
     a, a_batch, a_summed = _arranged(a, a_batch, a_summed, last=True)
@@ -121,7 +127,7 @@ def _half(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> Any:
     return lax.cond(always, product, lambda a, b: jnp.zeros_like(product(a, b)), a, b)
 
 
-def across_threads(products: Array, left: Array) -> Array:
+def _across_threads(products: Array, left: Array) -> Array:
     """The products of the stack ``left`` with another, with the stack shared between threads.
 
     In JAX 0.10 they share only each product, so small ones run on one thread. They do share the
@@ -142,6 +148,11 @@ def across_threads(products: Array, left: Array) -> Array:
     return products - lax.optimization_barrier(zeros).sum(-1, keepdims=True)
 
 
+def cpu_matmul(a: Array, b: Array) -> Array:
+    """``a @ b``, for a form that runs only on CPU."""
+    return fenced(lambda a, b: _across_threads(a @ b, a), a, b)
+
+
 def summed_over_rows(a: Array, b: Array, precision: Any = None) -> Array:
     """``a.mT @ b`` on CPU, which is up to twice as fast with the smaller operand first.
 
@@ -151,7 +162,7 @@ def summed_over_rows(a: Array, b: Array, precision: Any = None) -> Array:
     is_swapped = is_fixed(a.shape[-1], b.shape[-1]) and b.shape[-1] < a.shape[-1]
     first, second = (b.mT, a) if is_swapped else (a.mT, b)
     first = first if a.ndim == 2 else lax.optimization_barrier(first)
-    product = across_threads(jnp.matmul(first, second, precision=precision), first)
+    product = _across_threads(jnp.matmul(first, second, precision=precision), first)
     product = lax.optimization_barrier(product)
     return product.mT if is_swapped else product
 
@@ -168,7 +179,15 @@ def _over_rows(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> 
 
 
 def _on_cpu(target: Target, a: Array, b: Array, **params: Any) -> Any:
-    if a.dtype != dtypes.float32:
+    product = functools.partial(_arranged_product, target, **params)
+    is_large = _reaches_kernel((a, b, jax.eval_shape(functools.partial(_native, **params), a, b)))
+    if not is_large or (a.dtype == dtypes.bfloat16 and _reaches_kernel((a, b))):
+        return product(a, b)  # _half has its own fence
+    return fenced(product, a, b)
+
+
+def _arranged_product(target: Target, a: Array, b: Array, **params: Any) -> Any:
+    if a.dtype.itemsize < 4:
         return _half(a, b, **params)
     (a_summed, _), (batch, _) = params["dimension_numbers"]
     is_large = is_fixed(a.size, b.size) and min(a.size, b.size) >= _LEAST_TO_ARRANGE
@@ -178,7 +197,7 @@ def _on_cpu(target: Target, a: Array, b: Array, **params: Any) -> Any:
         return _over_rows(a, b, **params)
     product = _native(a, b, **params)
     is_stack = len(a_summed) == 1 and a.ndim == b.ndim == len(batch) + 2
-    return across_threads(product, a) if is_stack else product
+    return _across_threads(product, a) if is_stack else product
 
 
 def _abstract(a: Any, b: Any, **params: Any) -> Any:

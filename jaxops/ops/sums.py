@@ -16,7 +16,7 @@ from jax.interpreters import ad
 
 from jaxops import dtypes
 from jaxops.core.checks import is_fixed
-from jaxops.core.fusion import unabsorbed
+from jaxops.core.fusion import once, unabsorbed
 from jaxops.core.meshes import varying_like
 from jaxops.ops.exponentials import EXP_LIMIT, quick_exp
 from jaxops.ops.primitives import Target, batch_in_front, define
@@ -27,6 +27,7 @@ _LEAST_SIZE = 2**14
 _LEAST_ROW, AMPLE_ROW = 128, 512
 _CHUNK = 2**12  # rounding errors grow along a row, so a long one is summed in parts
 _LEAST_WIDTH = 16
+_MOST_FUSED_AXES = 6  # with more, XLA can crash on a sum of products
 WIDE = 2**12
 """Across rows this wide, XLA's own sum is up to 50 times slower."""
 _RUNS = tuple(range(12, 3, -1))
@@ -114,6 +115,8 @@ def _gains(shape: Sequence[int], dtype: dtypes.DType) -> bool:
 def total(x: Array, axes: Sequence[int], keepdims: bool = True) -> Array:
     """The sum over ``axes``, in the dtype of ``x``."""
     axes = tuple(axis % x.ndim - x.ndim for axis in axes)
+    if x.ndim > _MOST_FUSED_AXES:
+        x = once(lambda x: x, x)
     if not axes or not _gains(x.shape, x.dtype):
         return x.sum(axes, x.dtype, keepdims=keepdims)
     sums: Array = _total_p.bind(x, axes=axes)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxops.core.fusion import zero_after
+from jaxops.core.fusion import fenced, zero_after
 from jaxops.ops.conv.native import Native, by_filter
 
 _STRIP = 2**22
@@ -46,12 +46,10 @@ class Columns(Native):
         seen = self._alone(
             lambda x: lax.gather(x, starts, numbers, sizes, mode="promise_in_bounds"), phases
         )
+        seen = seen.reshape(window.n_taps * self.conv.weight_shape[1], -1)
         if window.channels_last:
-            y = lax.collapse(y, 0, -1)
-        else:
-            y = lax.optimization_barrier(lax.collapse(y.swapaxes(0, 1), 1)).T
-        product: Array = lax.optimization_barrier(seen.reshape(-1, len(y)) @ y)
-        return product
+            return fenced(jnp.matmul, seen, lax.collapse(y, 0, -1))
+        return fenced(lambda seen, y: seen @ y.T, seen, lax.collapse(y.swapaxes(0, 1), 1))
 
     def weight(self, x: Array, y: Array) -> Array:
         # Waiting for y keeps XLA from laying x out during the forward pass, and keeping it.

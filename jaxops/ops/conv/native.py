@@ -1,6 +1,7 @@
 """What defines a convolution, and XLA's own way to compute it and its two transposes."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -118,9 +119,9 @@ class Canonical(Native):
         rank = x.ndim - 2
         image = (0, rank + 1, *range(1, rank + 1))
         numbers = lax.ConvDimensionNumbers(image, (rank + 1, rank, *range(rank)), image)
-        return lax.conv_general_dilated(
-            x, w, dimension_numbers=numbers, precision=self.conv.precision, **geometry
-        )
+        geometry |= {"dimension_numbers": numbers, "precision": self.conv.precision}
+        convolve = functools.partial(lax.conv_general_dilated, **geometry)
+        return fenced(convolve, x, w)  # as products are, in product_rules.py
 
     def _last(self, x: Array) -> Array:
         return jnp.moveaxis(x, self.window.channel_axis, -1)

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxops.core.checks import is_fixed
-from jaxops.core.fusion import after
+from jaxops.core.fusion import after, fenced
 from jaxops.core.meshes import unless_split
 from jaxops.ops.conv.native import Native
-from jaxops.ops.product_rules import across_threads, summed_over_rows
+from jaxops.ops.product_rules import cpu_matmul, summed_over_rows
 from jaxops.ops.sums import total
 
 _MOST_REMADE = 2**21
@@ -35,12 +35,12 @@ class Product(Native):
 
     def _times(self, matrix: Array, x: Array) -> Array:
         if self.window.channels_last:
-            return x @ matrix.T
+            return fenced(lambda x, matrix: x @ matrix.T, x, matrix)
         if self._is_by_image():
             matrices = jnp.broadcast_to(_after(matrix, x), (x.shape[0], *matrix.shape))
-            y = across_threads(matrices @ lax.collapse(x, 2), matrices)
+            y = cpu_matmul(matrices, lax.collapse(x, 2))
             return y.reshape(*y.shape[:2], *x.shape[2:])
-        y = lax.optimization_barrier(matrix) @ _by_channel(x)
+        y = cpu_matmul(matrix, _by_channel(x))
         return y.reshape(len(matrix), x.shape[0], *x.shape[2:]).swapaxes(0, 1)
 
     def output(self, x: Array, w: Array) -> Array:
@@ -61,11 +61,12 @@ class Product(Native):
         # Making a small ``x`` again costs less than keeping it through the whole backward pass.
         x = self._patches(_after(x, y) if is_fixed(x.size) and x.size <= _MOST_REMADE else x)
         if self.window.channels_last:
-            matrix = summed_over_rows(lax.collapse(y, 0, -1), lax.collapse(x, 0, -1))
+            matrix = fenced(summed_over_rows, lax.collapse(y, 0, -1), lax.collapse(x, 0, -1))
         elif self._is_by_image():
-            matrix = total(lax.collapse(y, 2) @ lax.collapse(x, 2).mT, [0], keepdims=False)
+            shares = fenced(lambda y, x: y @ x.mT, lax.collapse(y, 2), lax.collapse(x, 2))
+            matrix = total(shares, [0], keepdims=False)
         else:
-            matrix = _by_channel(y) @ _by_channel(x).T
+            matrix = fenced(lambda y, x: y @ x.T, _by_channel(y), _by_channel(x))
         filters, channels, *_ = shape = self.conv.weight_shape
         return matrix.reshape(filters, -1, channels).swapaxes(1, 2).reshape(shape)
 

@@ -6,6 +6,7 @@ lie one batch apart, which is a dilation. Axes that cannot slide so are gathered
 Weights are laid out as ``[*taps, channels, filters]``.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxops.core.fusion import fenced
 from jaxops.ops.conv.native import Convolution, Native, by_tap
 from jaxops.ops.windows import Window
 
@@ -67,14 +69,14 @@ def _slide(x: Array, w: Array, rows: Axis, columns: Axis) -> Array:
     if not any(map(any, padding)):
         # With no padding at all it copies every patch, which is up to 7 times slower.
         padding = [(0, 0), (0, 1)] if columns.size > 1 else [(0, 1), (0, 0)]
-    y = lax.conv_general_dilated(
-        x[None],
-        w,
-        (rows.stride, columns.stride),
-        padding,
+    convolve = functools.partial(
+        lax.conv_general_dilated,
+        window_strides=(rows.stride, columns.stride),
+        padding=padding,
         rhs_dilation=(rows.dilation, columns.dilation),
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
     )
+    y = fenced(convolve, x[None], w)  # as products are, in product_rules.py
     return y[0, : rows.steps, : columns.steps]
 
 

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxops.core.fusion import stored
 from jaxops.ops.conv.native import Canonical, Convolution, Native, by_tap
 from jaxops.ops.picking import pick
-from jaxops.ops.product_rules import across_threads
+from jaxops.ops.product_rules import cpu_matmul
 from jaxops.ops.windows import Window
 
 # Along one axis: four mixes of the taps, four of a tile's pixels, and two of their products.
@@ -70,8 +70,7 @@ class Winograd(Native):
         order = (*window.axes, 0, window.channel_axis)
         pixels = self._alone(_mixed_pixels, lax.collapse(x.transpose(order), 2))
         taps = np.kron(_TAP_MIXES, _TAP_MIXES).astype(w.dtype) @ stored(by_tap(w)).reshape(9, -1)
-        pixels = pixels.reshape(16, -1, w.shape[1])
-        products = across_threads(pixels @ taps.reshape(16, -1, len(w)), pixels)
+        products = cpu_matmul(pixels.reshape(16, -1, w.shape[1]), taps.reshape(16, -1, len(w)))
         y = self._alone(lambda p: _mixed_products(p.reshape(4, 4, rows, columns, -1)), products)
         return y.reshape(2 * rows, 2 * columns, batch, -1)[: counts[0], : counts[1]]
 

@@ -10,6 +10,7 @@ from jax import Array
 from jaxops import dtypes
 from jaxops.core import op
 from jaxops.core.checks import require, require_at_least
+from jaxops.core.fusion import once
 from jaxops.core.promotion import inexact_dtype, matmul_precision, widen
 from jaxops.dtypes import DType
 
@@ -47,7 +48,12 @@ def batch_shape(**operands: Array) -> tuple[int, ...]:
 
 def product(*matrices: Array) -> Array:
     """The matrix product at full precision, from left to right."""
-    return functools.reduce(functools.partial(jnp.matmul, precision=matmul_precision()), matrices)
+    matmul = functools.partial(jnp.matmul, precision=matmul_precision())
+
+    def times(a: Array, b: Array) -> Array:
+        return once(matmul, a, b)  # fenced for the reason in product_rules.py
+
+    return functools.reduce(times, matrices)
 
 
 def adjoint(x: Array) -> Array:

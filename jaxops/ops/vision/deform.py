@@ -1,5 +1,7 @@
 """Deformable convolution: sample each tap where its offset points, then multiply matrices."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ from jax import Array
 from jaxops.core import op
 from jaxops.core.checks import as_int, require, require_float, require_rank, require_shape
 from jaxops.core.promotion import matmul_precision, result_dtype, widen
+from jaxops.ops.product_rules import with_tuned_products
 from jaxops.ops.vision.sampler import Tap, as_rows, linear_taps, sample
 from jaxops.ops.windows import Padding, Sizes, Window, parse_window, require_fit
 
@@ -81,10 +84,10 @@ def deform_conv2d(
         # Sampling again is cheaper than keeping four corners of every tap for the gradient.
         gather = jax.checkpoint(_columns, static_argnums=0)
         columns = gather(window, *(widen(operand, dtype) for operand in operands))
-        y = jnp.einsum(
-            "nhwtgc,gfct->ngfhw",
+        y = with_tuned_products(
+            functools.partial(jnp.einsum, "nhwtgc,gfct->ngfhw", precision=matmul_precision()),
+            y.dtype,
             columns.reshape(*columns.shape[:4], groups, -1),
             widen(weight, dtype).reshape(groups, filters // groups, -1, window.n_taps),
-            precision=matmul_precision(),
         ).reshape(y.shape)
     return (y if bias is None else y + widen(bias, dtype)[:, None, None]).astype(dtype)
