@@ -79,22 +79,21 @@ def _with_better_loops(body: Body) -> Body:
         shape: Shape = max(shapes, key=math.prod, default=())
         if math.prod(shape) < _LEAST_SIZE or any(len(s) > 1 and s != shape for s in shapes):
             return body(*operands)
-        plain = jax.jit(body)
-        traced, result = jax.make_jaxpr(plain, return_shape=True)(*operands)
+        traced, result = jax.make_jaxpr(body, return_shape=True)(*operands)
         if shape not in (y.shape for y in jax.tree.leaves(result)):
-            return plain(*operands)
+            return body(*operands)
         equations = list(_equations(traced.jaxpr))
-        tuned: Body = plain
+        tuned: Body = body
         is_large = math.prod(shape) >= _LEAST_UNTILED
         if is_large and all(_is_elementwise(equation, shape) for equation in equations):
             tuned = functools.partial(_untiled, tuned)
         has_short_rows = len(shape) > 1 and shape[-1] <= _LONGEST_SHORT_ROW
         if has_short_rows and all(_treats_planes_whole(each, shape) for each in equations):
             tuned = functools.partial(_in_long_rows, tuned, shape, result)
-        if tuned is plain:
-            return plain(*operands)
-        alone = functools.partial(lax.platform_dependent, cpu=tuned, default=plain)
-        return unless_split(*operands, alone=alone, split=plain)
+        if tuned is body:
+            return body(*operands)
+        alone = functools.partial(lax.platform_dependent, cpu=tuned, default=body)
+        return unless_split(*operands, alone=alone, split=body)
 
     return run
 
@@ -104,7 +103,7 @@ def _is_brief(body: Body, *operands: Any) -> bool:
     given = sum(x.size for x in jax.tree.leaves(operands))
     if _WORK_TO_MOVE * given > _MOST_BRIEF_WORK:
         return False
-    traced = jax.make_jaxpr(jax.jit(body))(*operands)
+    traced = jax.make_jaxpr(body)(*operands)
     moved = given + sum(y.size for y in traced.out_avals)
     work = sum(sum(map(math.prod, _shapes(equation))) for equation in _equations(traced.jaxpr))
     return moved >= _LEAST_FORKED and work + _WORK_TO_MOVE * moved <= _MOST_BRIEF_WORK
@@ -115,7 +114,7 @@ class BriefCallError(Exception):
 
 
 class LoneCall:
-    """``body`` compiled as a whole program, on one thread for the shapes that make it brief."""
+    """The jitted ``body`` as a whole program, on one thread for the shapes that make it brief."""
 
     attempt: Body
     """``run`` without the cost of choosing, until it has once raised ``BriefCallError``."""

@@ -1,4 +1,4 @@
-"""Products whose derivatives run on XLA's fast kernels too.
+"""Products that are right on CPU, and whose derivatives run on XLA's fast kernels too.
 
 A half-precision product that accumulates in float32 has a float32 cotangent, so JAX computes its
 gradients in float32, at half the speed or less. And the gradient of a weight sums over the rows of
@@ -32,7 +32,7 @@ from jaxops.ops.primitives import Target, define
 
 Axes: TypeAlias = tuple[int, ...]
 
-_LEAST_FOR_KERNEL = 2**10  # elements in the larger operand
+_LEAST_FOR_KERNEL = 2**10  # elements in the largest array
 _LEAST_TO_ARRANGE = 2**12  # elements in the smaller operand
 _TASK = 2**16  # what YNNPACK lets one thread read, or write, of a product
 _LEAST_SHARED_WORK, _LEAST_TO_SUM = 2**22, 2**12
@@ -69,7 +69,7 @@ def with_tuned_products(
             for i, dx in enumerate(tangents)
             if not isinstance(dx, SymbolicZero)
         ]
-        result = product(*operands)
+        result = once(native, *operands)
         return result, functools.reduce(jnp.add, terms) if terms else jnp.zeros_like(result)
 
     product = jax.custom_jvp(functools.partial(once, native))
@@ -179,7 +179,7 @@ def _over_rows(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> 
 
 
 def _on_cpu(target: Target, a: Array, b: Array, **params: Any) -> Any:
-    product = functools.partial(_arranged_product, target, **params)
+    product: Any = functools.partial(_arranged_product, target, **params)
     is_large = _reaches_kernel((a, b, jax.eval_shape(functools.partial(_native, **params), a, b)))
     if not is_large or (a.dtype == dtypes.bfloat16 and _reaches_kernel((a, b))):
         return product(a, b)  # _half has its own fence

@@ -68,6 +68,13 @@ def test_a_stack_of_small_products(shapes):
     jax.tree.map(assert_array_equal, got, want)
 
 
+def test_a_checkpoint_policy_saves_the_product():
+    policy = jax.checkpoint_policies.dots_with_no_batch_dims_saveable
+    layer = jax.checkpoint(lambda x, w: jnp.sin(F.linear(x, w)), policy=policy)
+    _, pullback = jax.vjp(layer, *signs([(64, 32), (32, 40)]))
+    assert (64, 40) in [x.shape for x in jax.tree.leaves(pullback)]
+
+
 def test_the_gradient_keeps_a_precision_chosen_inside_jit():
     @jax.jit
     def total(x, y):
