@@ -81,8 +81,11 @@ def entry_point(op: Op) -> Callable[..., Any]:
                 else:
                     if box is not None and _recorder() is not None:
                         return _call_in_any_mode(binding, kernel, args)
+                    alone = kernel.alone
+                    if op.check is not None and alone is None:  # its body may read the values
+                        kernel.check(operands)
                     try:
-                        result = (kernel.alone.attempt if kernel.alone else kernel.run)(*operands)
+                        result = (alone.attempt if alone else kernel.run)(*operands)
                         return result if box is None else _boxed(result, box, kernel)
                     except BriefCallError:
                         pass
@@ -90,7 +93,7 @@ def entry_point(op: Op) -> Callable[..., Any]:
                         if staging.is_outermost():
                             raise
                     finally:
-                        if op.check is not None:  # while the device works
+                        if op.check is not None and alone:  # while the device works
                             kernel.check(operands)
             return _call_in_any_mode(binding, kernel, args)
         except JaxopsError as error:
