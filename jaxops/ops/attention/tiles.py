@@ -71,7 +71,7 @@ def _softmax_factors(scores: Array) -> tuple[Array, Array]:
     """Weights, and a scale for each row that normalises them. A row of ``-inf`` gives zeros.
 
     The scale goes on the smaller product with the values. It counts as a constant: the weights
-    carry the whole derivative. With no select here, XLA's CPU backend joins both products to this.
+    carry the whole derivative. With no select here, XLA's CPU backend fuses the peak with ``exp``.
     """
     limits = jnp.finfo(scores.dtype)
     peak = lax.reduce(scores, limits.min, lax.max, (1,))

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxops.core.fusion import stored
-from jaxops.ops.conv.native import Canonical, Convolution, Native, by_tap
+from jaxops.ops.conv.native import Canonical, Native, by_tap
 from jaxops.ops.picking import pick
 from jaxops.ops.product_rules import cpu_matmul
 from jaxops.ops.windows import Window
@@ -61,33 +61,34 @@ def _is_safe(x: Array, w: Array) -> Array:
 class Winograd(Native):
     """For the output and the input gradient, of a window that it ``suits``."""
 
+    @property
+    def _order(self) -> tuple[int, ...]:
+        return (*self.window.axes, 0, self.window.channel_axis)
+
     def _tiled(self, x: Array, w: Array) -> Array:
         window, batch = self.window, len(x)
         counts = window.counts(x.shape)
         rows, columns = (-(-n // 2) for n in counts)
         axes = zip(window.padding, (rows, columns), window.spatial(x.shape), strict=True)
         x = window.pad(x, [(low, 2 * tiles + 2 - low - n) for (low, _), tiles, n in axes])
-        order = (*window.axes, 0, window.channel_axis)
-        pixels = self._alone(_mixed_pixels, lax.collapse(x.transpose(order), 2))
+        pixels = self._alone(_mixed_pixels, lax.collapse(x.transpose(self._order), 2))
         taps = np.kron(_TAP_MIXES, _TAP_MIXES).astype(w.dtype) @ stored(by_tap(w)).reshape(9, -1)
         products = cpu_matmul(pixels.reshape(16, -1, w.shape[1]), taps.reshape(16, -1, len(w)))
         y = self._alone(lambda p: _mixed_products(p.reshape(4, 4, rows, columns, -1)), products)
         return y.reshape(2 * rows, 2 * columns, batch, -1)[: counts[0], : counts[1]]
 
     def output(self, x: Array, w: Array) -> Array:
-        order = (*self.window.axes, 0, self.window.channel_axis)
-
         def direct(x: Array, w: Array) -> Array:
-            return Canonical(self.conv).output(x, w).transpose(order)
+            return Canonical(self.conv).output(x, w).transpose(self._order)
 
         y: Array = lax.cond(_is_safe(x, w), self._tiled, direct, x, w)
-        return y.transpose(tuple(map(order.index, range(4))))
+        return y.transpose(tuple(map(self._order.index, range(4))))
 
     def input(self, w: Array, y: Array) -> Array:
         w = jnp.flip(w, (2, 3)).swapaxes(0, 1)
         padding = tuple((2 - low, 2 - high) for low, high in self.window.padding)
         window = dataclasses.replace(self.window, padding=padding)
-        back: Convolution = dataclasses.replace(
+        back = dataclasses.replace(
             self.conv, window=window, input_shape=y.shape, weight_shape=w.shape
         )
         return Winograd(back).output(y, w)
