@@ -4,8 +4,8 @@ A half-precision product that accumulates in float32 has a float32 cotangent, so
 gradients in float32, at half the speed or less. And the gradient of a weight sums over the rows of
 both operands, for which XLA's CPU backend has only a slow kernel.
 
-Worse, a product that XLA joins to a nearby sum on CPU may be wrong: it reads stray memory if its
-second operand is a broadcast number, as ``ones`` is. So large products are fenced there.
+Worse, before JAX 0.12 a product that XLA joins to a nearby sum on CPU may be wrong: it reads stray
+memory if its second operand is a broadcast number, as ``ones`` is. So large ones are fenced there.
 
 This primitive is ``dot_general`` with the cotangent rounded first, and the operands arranged. Its
 rules trace JAX's own and swap the primitive back in, so shardings carry over.
@@ -37,6 +37,7 @@ _LEAST_TO_ARRANGE = 2**12  # elements in the smaller operand
 _TASK = 2**16  # what YNNPACK lets one thread read, or write, of a product
 _LEAST_SHARED_WORK, _LEAST_TO_SUM = 2**22, 2**12
 _PART_DEPTHS = (*range(512, 127, -1), *range(513, 1025))  # the best first
+_JOINS_SUMS_SAFELY = jax.__version_info__ >= (0, 12)
 
 
 def _reaches_kernel(operands: Sequence[Array]) -> bool:
@@ -64,7 +65,10 @@ def with_tuned_products(
         return result
 
     def on_cpu(*operands: Array) -> Array:
-        return fenced(lambda *xs: _replacing_products(native, xs, _in_any_order), *operands)
+        def relaxed(*operands: Array) -> Array:
+            return _replacing_products(native, operands, _in_any_order)
+
+        return relaxed(*operands) if _JOINS_SUMS_SAFELY else fenced(relaxed, *operands)
 
     def value(*operands: Array) -> Array:
         result: Array = lax.platform_dependent(*operands, cpu=on_cpu, default=native)
@@ -226,8 +230,9 @@ def _over_rows(a: Array, b: Array, *, dimension_numbers: Any, **params: Any) -> 
 def _on_cpu(target: Target, a: Array, b: Array, **params: Any) -> Any:
     product: Any = functools.partial(_arranged_product, target, **_relaxed(params))
     is_large = _reaches_kernel((a, b, jax.eval_shape(functools.partial(_native, **params), a, b)))
-    if not is_large or (a.dtype == dtypes.bfloat16 and _reaches_kernel((a, b))):
-        return product(a, b)  # _half has its own fence
+    has_own_fence = a.dtype == dtypes.bfloat16 and _reaches_kernel((a, b))  # in _half
+    if _JOINS_SUMS_SAFELY or has_own_fence or not is_large:
+        return product(a, b)
     return fenced(product, *(row_major(x) if x.ndim > 2 else x for x in (a, b)))
 
 

@@ -67,26 +67,36 @@ def only(allowed: Array, scores: Array) -> Array:
 
 
 @jax.custom_jvp
-def _softmax_factors(scores: Array) -> tuple[Array, Array]:
-    """Weights, and a scale for each row that normalises them. A row of ``-inf`` gives zeros.
+def _softmax_terms(scores: Array) -> tuple[Array, Array]:
+    """Weights, and each row's total: 0 for a row of ``-inf``, and otherwise at least 1.
 
-    The scale goes on the smaller product with the values. It counts as a constant: the weights
+    The total divides the smaller product with the values. It counts as a constant: the weights
     carry the whole derivative. With no select here, XLA's CPU backend fuses the peak with ``exp``.
     """
-    limits = jnp.finfo(scores.dtype)
-    peak = lax.reduce(scores, limits.min, lax.max, (1,))
+    least = jnp.finfo(scores.dtype).min
+    peak = lax.reduce(scores, least, lax.max, (1,))
     if not is_fixed(scores.shape[1]) or scores.shape[1] == 1:
-        peak = jnp.maximum(peak, limits.min)  # XLA drops such a reduction, and its floor with it
+        peak = jnp.maximum(peak, least)  # XLA drops such a reduction, and its floor with it
     weights = jnp.exp(scores - peak[:, None])
-    total = weights.sum(1, keepdims=True)  # 0, or at least 1
-    return weights, total / (total * total + limits.eps**2)
+    return weights, weights.sum(1, keepdims=True)
 
 
-@functools.partial(_softmax_factors.defjvp, symbolic_zeros=True)
-def _softmax_factors_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
-    weights, scale = _softmax_factors(*primals)
-    constant = SymbolicZero(jax.typeof(scale).to_tangent_aval())
-    return (weights, scale), (centred(weights, tangents[0], (1,), scale), constant)
+def _share(total: Array) -> Array:
+    """``1 / total``, or 0 for 0. Unlike ``maximum`` on CPU, this always keeps NaN."""
+    return total / (total * total + jnp.finfo(total.dtype).eps ** 2)
+
+
+@functools.partial(_softmax_terms.defjvp, symbolic_zeros=True)
+def _softmax_terms_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
+    weights, total = _softmax_terms(*primals)
+    constant = SymbolicZero(jax.typeof(total).to_tangent_aval())
+    return (weights, total), (centred(weights, tangents[0], (1,), _share(total)), constant)
+
+
+def _averaged(sums: Array, total: Array) -> Array:
+    """The floor is an opaque row, since a step on the few totals would split XLA's CPU kernel."""
+    floor = lax.optimization_barrier(jnp.ones(sums.shape[1], sums.dtype))
+    return sums / jnp.maximum(total, floor)
 
 
 def _log_total(scores: Array) -> Array:
@@ -225,13 +235,13 @@ def attend(
                 scores = mask(times(own * gain, k.T), tile)
             else:
                 scores = mask(times(own, k.T) * gain, tile)
-            weights, share = _softmax_factors(scores)
+            weights, total = _softmax_terms(scores)
             if dropout_key is not None:
                 tile_key = jax.random.fold_in(dropout_key, index * queries + start)
                 weights = drop(weights, rate, tile_key, weights.shape)
             return Attended(
-                (times(weights, v) * share).astype(dtype),
-                (weights * share).astype(dtype) if with_weights else None,
+                _averaged(times(weights, v), total).astype(dtype),
+                (weights * _share(total)).astype(dtype) if with_weights else None,
                 _log_total(scores) if with_log_total else None,
             )
 
