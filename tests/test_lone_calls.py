@@ -1,5 +1,6 @@
 """A direct call on a large array has loops of its own. It must match the op under ``jit``."""
 
+import itertools
 import math
 
 import jax
@@ -10,6 +11,7 @@ import jaxops as jo
 import jaxops.nn.functional as F
 from jaxops.core.definition import Op
 from jaxops.core.dispatch import entry_point
+from jaxops.core import polling
 from jaxops.core.polling import Poller
 from tests.samples import draw, f32
 
@@ -71,7 +73,9 @@ class Pending:
         return self.asked > self.delay
 
 
-def test_polling_goes_on_only_while_it_pays():
+def test_polling_goes_on_only_while_it_pays(monkeypatch):
+    monkeypatch.setattr(polling, "perf_counter", itertools.count(step=1e-6).__next__)
+
     def polled(poller, delay):
         results = [Pending(delay) for _ in range(100)]
         for result in results:

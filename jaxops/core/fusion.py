@@ -16,6 +16,9 @@ from jaxops.core.meshes import is_for_one_device, varying_like
 
 _Result = TypeVar("_Result")
 
+JOINS_SUMS_SAFELY = jax.__version_info__ >= (0, 12)
+"""Before, a kernel that joins a sum to a product or to broadcast values may read stray memory."""
+
 
 def apart(x: Array, tag: int) -> Array:
     """A small float array, as a copy that XLA computes once and merges with no other ``tag``'s.

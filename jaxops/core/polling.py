@@ -1,8 +1,9 @@
 """Waiting for a brief call without sleeping."""
 
+from time import perf_counter
 from typing import Any
 
-_POLLS = range(800)  # for 0.3 ms or so
+_PATIENCE = 120e-6  # seconds. A longer call may want this core too
 
 
 class Poller:
@@ -24,7 +25,8 @@ class Poller:
         is_ready = getattr(result, "is_ready", None)
         if is_ready is None or is_ready():
             return
-        for _ in _POLLS:
+        deadline = perf_counter() + _PATIENCE
+        while perf_counter() < deadline:
             if is_ready():
                 self._calls_since_it_paid = 0
                 return

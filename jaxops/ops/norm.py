@@ -23,6 +23,7 @@ from jaxops.core.promotion import result_dtype, widen
 from jaxops.errors import JaxopsError
 from jaxops.ops.moments import Pool, moments, rescaled
 from jaxops.ops.pool.forms import window_sums
+from jaxops.ops.rowwise import plain_if_faster
 from jaxops.ops.sums import AMPLE_ROW
 from jaxops.ops.unary import inverse_sqrt
 from jaxops.ops.windows import channel_axis_of, window_along
@@ -36,6 +37,13 @@ def _by_channel(
     x: Array, mean: Array, inverse: Array, weight: Array | None, bias: Array | None
 ) -> Array:
     return rescaled(x, mean, inverse if weight is None else inverse * weight, None, bias)
+
+
+def _by_root_mean_square(
+    x: Array, axes: tuple[int, ...], eps: Array, weight: Array | None
+) -> Array:
+    y = x * lax.rsqrt((x * x).mean(axes, keepdims=True) + eps)
+    return y if weight is None else y * weight
 
 
 def _trailing_axes(
@@ -74,10 +82,19 @@ def layer_norm(
     """
     require_float(x=x)
     axes, wide = _trailing_axes(x, normalized_shape, weight=weight, bias=bias), widen(x, x.dtype)
-    mean, variance = moments(wide, Pool(axes))
-    inverse = inverse_sqrt(variance + as_scalar(epsilon, "epsilon", wide.dtype))
+
+    def plain(x: Array, eps: Array, weight: Array | None, bias: Array | None) -> Array:
+        y = _by_root_mean_square(x - x.mean(axes, keepdims=True), axes, eps, weight)
+        return y if bias is None else y + bias
+
+    def looped(x: Array, eps: Array, weight: Array | None, bias: Array | None) -> Array:
+        mean, variance = moments(x, Pool(axes))
+        return rescaled(x, mean, inverse_sqrt(variance + eps), weight, bias)
+
+    eps = as_scalar(epsilon, "epsilon", wide.dtype)
     affine = _shaped(wide, x.shape[axes[0] :], weight, bias)
-    return rescaled(wide, mean, inverse, *affine).astype(x.dtype)
+    y: Array = plain_if_faster(plain, looped, axes, wide, eps, *affine)
+    return y.astype(x.dtype)
 
 
 @nn_op
@@ -98,9 +115,19 @@ def rms_norm(
     """
     require_float(input=input)
     axes, wide = _trailing_axes(input, normalized_shape, weight=weight), widen(input, input.dtype)
-    inverse = inverse_sqrt(Pool(axes).mean(jnp.square(wide)) + as_scalar(eps, "eps", wide.dtype))
+
+    def plain(x: Array, eps: Array, weight: Array | None) -> tuple[Array, Array]:
+        return _by_root_mean_square(x, axes, eps, weight), looped(x, eps, weight)[1]
+
+    def looped(x: Array, eps: Array, weight: Array | None) -> tuple[Array, Array]:
+        inverse = inverse_sqrt(Pool(axes).mean(jnp.square(x)) + eps)
+        return rescaled(x, None, inverse, weight, None), inverse
+
     (weight,) = _shaped(wide, input.shape[axes[0] :], weight)
-    return rescaled(wide, None, inverse, weight, None).astype(input.dtype), inverse.ravel()
+    y, inverse = plain_if_faster(
+        plain, looped, axes, wide, as_scalar(eps, "eps", wide.dtype), weight
+    )
+    return y.astype(input.dtype), inverse.ravel()
 
 
 def _normalise_groups(

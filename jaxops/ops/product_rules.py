@@ -26,7 +26,7 @@ from jax.interpreters import ad, batching
 
 from jaxops import dtypes
 from jaxops.core.checks import is_fixed
-from jaxops.core.fusion import fenced, row_major, zero_after
+from jaxops.core.fusion import JOINS_SUMS_SAFELY, fenced, row_major, zero_after
 from jaxops.dtypes import DType
 from jaxops.ops.primitives import Target, define
 
@@ -37,7 +37,6 @@ _LEAST_TO_ARRANGE = 2**12  # elements in the smaller operand
 _TASK = 2**16  # what YNNPACK lets one thread read, or write, of a product
 _LEAST_SHARED_WORK, _LEAST_TO_SUM = 2**22, 2**12
 _PART_DEPTHS = (*range(512, 127, -1), *range(513, 1025))  # the best first
-_JOINS_SUMS_SAFELY = jax.__version_info__ >= (0, 12)
 
 
 def _reaches_kernel(operands: Sequence[Array]) -> bool:
@@ -68,7 +67,7 @@ def with_tuned_products(
         def relaxed(*operands: Array) -> Array:
             return _replacing_products(native, operands, _in_any_order)
 
-        return relaxed(*operands) if _JOINS_SUMS_SAFELY else fenced(relaxed, *operands)
+        return relaxed(*operands) if JOINS_SUMS_SAFELY else fenced(relaxed, *operands)
 
     def value(*operands: Array) -> Array:
         result: Array = lax.platform_dependent(*operands, cpu=on_cpu, default=native)
@@ -231,7 +230,7 @@ def _on_cpu(target: Target, a: Array, b: Array, **params: Any) -> Any:
     product: Any = functools.partial(_arranged_product, target, **_relaxed(params))
     is_large = _reaches_kernel((a, b, jax.eval_shape(functools.partial(_native, **params), a, b)))
     has_own_fence = a.dtype == dtypes.bfloat16 and _reaches_kernel((a, b))  # in _half
-    if _JOINS_SUMS_SAFELY or has_own_fence or not is_large:
+    if JOINS_SUMS_SAFELY or has_own_fence or not is_large:
         return product(a, b)
     return fenced(product, *(row_major(x) if x.ndim > 2 else x for x in (a, b)))
 

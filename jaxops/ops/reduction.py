@@ -27,6 +27,7 @@ from jaxops.errors import IntegerOverflowError
 from jaxops.ops import sums
 from jaxops.ops.bounds import extreme, has_long_rows
 from jaxops.ops.numerics import finite_peak, true_divide
+from jaxops.ops.rowwise import plain_if_faster
 
 
 def total_dtype(x: Array, dtype: DTypeLike | None) -> DType:
@@ -179,11 +180,20 @@ def nanmean(x: Array, axis: Axes = None, keepdim: bool = False) -> Array:
 def _variance(x: Array, axis: Axes, keepdim: bool, correction: float) -> Array:
     axes = as_axes(axis, x.ndim)
     count = _count(x, axes)
+    divisor = builtins.max(count - correction, 0)
+
+    def plain(offsets: Array) -> Array:
+        centred = offsets - offsets.mean(axes, keepdims=True)
+        return true_divide((centred * centred).sum(axes, keepdims=keepdim), np.float32(divisor))
+
+    def looped(offsets: Array) -> Array:
+        centred = offsets - sums.spread(_average(offsets, axes, True, count), offsets)
+        return _average(centred * centred, axes, keepdim, divisor)
+
     # Measured from one of the values, the mean is small and so is its rounding error.
     first = x[tuple(slice(1 if i in axes else None) for i in range(x.ndim))]
-    offsets = x - lax.stop_gradient(first)
-    centred = offsets - sums.spread(_average(offsets, axes, True, count), x)
-    return _average(centred * centred, axes, keepdim, builtins.max(count - correction, 0))
+    variance: Array = plain_if_faster(plain, looped, axes, x - lax.stop_gradient(first))
+    return variance
 
 
 @op

@@ -19,9 +19,8 @@ from jaxops.core.staging import concrete
 from jaxops.dtypes import DType, DTypeLike
 from jaxops.ops.bits import unit_uniform
 from jaxops.ops.exponentials import quick_exp
+from jaxops.ops.rowwise import LEAST_ROWS, is_one_kernel
 from jaxops.ops.sums import total_exp
-
-_LEAST_ROWS_FOR_ONE_KERNEL = 4096  # on CPU; with fewer, plain loops give a quicker gradient
 
 
 def _logits(x: Array, axis: int, dtype: DTypeLike | None) -> tuple[Array, tuple[int, ...], DType]:
@@ -50,7 +49,7 @@ def _normalised_exp_jvp(
 ) -> tuple[Array, Array]:
     y, (dx,) = normalised_exp(*primals, axes), tangents
     rows = math.prod(size for axis, size in enumerate(y.shape) if axis not in axes)
-    if is_fixed(rows) and rows < _LEAST_ROWS_FOR_ONE_KERNEL:
+    if is_fixed(rows) and rows < LEAST_ROWS:  # plain loops then give a quicker gradient
         return y, y * (dx - (y * dx).sum(axes, keepdims=True))
     return y, centred(y, dx, axes)
 
@@ -68,6 +67,8 @@ def centred(weights: Array, dx: Array, axes: tuple[int, ...], scale: Array | int
 def log_normalised(x: Array, axes: tuple[int, ...]) -> Array:
     """Log-softmax of a float32 or float64 array."""
     peak = _peak(x, axes)
+    if is_one_kernel(x, axes):
+        return (x - peak) - jnp.log(jnp.exp(x - peak).sum(axes, keepdims=True))
     return (x - apart(peak, 1)) - jnp.log(total_exp(x - peak, axes))
 
 

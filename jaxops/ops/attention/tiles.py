@@ -13,6 +13,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxops import dtypes
 from jaxops.core import Scalar
 from jaxops.core.checks import as_scalar, is_fixed, require, require_float, require_shape
+from jaxops.core.fusion import JOINS_SUMS_SAFELY
 from jaxops.core.meshes import unless_split
 from jaxops.core.promotion import result_dtype
 from jaxops.ops.activation import centred
@@ -94,7 +95,9 @@ def _softmax_terms_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
 
 
 def _averaged(sums: Array, total: Array) -> Array:
-    """The floor is an opaque row, since a step on the few totals would split XLA's CPU kernel."""
+    if not JOINS_SUMS_SAFELY:
+        return sums * _share(total)
+    # XLA makes one CPU kernel of the whole tile only if no step is on the few totals alone.
     floor = lax.optimization_barrier(jnp.ones(sums.shape[1], sums.dtype))
     return sums / jnp.maximum(total, floor)
 
