@@ -9,9 +9,9 @@ import pytest
 
 import jaxops as jo
 import jaxops.nn.functional as F
+from jaxops.core import polling
 from jaxops.core.definition import Op
 from jaxops.core.dispatch import entry_point
-from jaxops.core import polling
 from jaxops.core.polling import Poller
 from tests.samples import draw, f32
 

@@ -12,7 +12,6 @@ import jaxops.nn.functional as F
 from tests.samples import draw, f32
 
 ROWS = 4100  # enough for one kernel
-APART = {"xla_disable_hlo_passes": "dot-library-rewriter"}
 ALONG_ROWS = {
     "layer_norm": lambda x, w: F.layer_norm(x, len(w), w, w),
     "bare layer_norm": lambda x, w: F.layer_norm(x, len(w)),
@@ -94,6 +93,6 @@ def test_a_random_chain_matches_double_precision(seed):
     xs = [rng.uniform(-0.5, 0.5, shape).astype(f32) for shape in own]
     found = jax.jit(fn)(*xs)
     with jax.enable_x64(True):
-        exact = jax.jit(fn, compiler_options=APART)(*(x.astype(float) for x in xs))
+        exact = fn(*(x.astype(float) for x in xs))  # op by op
     for ours, wanted in zip(jax.tree.leaves(found), jax.tree.leaves(exact), strict=True):
         np.testing.assert_allclose(ours, wanted, atol=1e-3 * np.abs(wanted).max() + 1e-5)
