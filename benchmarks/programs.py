@@ -48,14 +48,12 @@ def bare_call(weights, trains):
 
 
 def overhead(parameters, trains):
-    """Both take a NumPy array and give one back."""
+    """Both take a NumPy array and give one back. Short turns keep the machine's load alike."""
     (program, out), executor = build(4 * parameters, parameters, trains), static.Executor()
     weights = [x for x in program.state_dict().values() if x.shape == (8, 8)]
     calls = bare_call(weights, trains), lambda: executor.run(program, {"x": X}, [out])
-    rounds = [
-        [median_seconds(call, budget=0.1, calls_per_sample=50) for call in calls] for _ in range(11)
-    ]
-    return 1e6 * np.median(rounds, 0)
+    bare, ours = np.transpose([[median_seconds(c, budget=0.01) for c in calls] for _ in range(150)])
+    return 1e6 * np.median([bare, ours, ours - bare], 1)
 
 
 def growth(length):
@@ -72,8 +70,8 @@ def growth(length):
 if __name__ == "__main__":
     print("| Parameters | Trains | jax.jit, µs | Executor, µs | Added, µs |\n" + "|---" * 5 + "|")
     for trains, count in itertools.product(("no", "yes"), (1, 10, 50, 200)):
-        bare, ours = overhead(count, trains == "yes")
-        print(f"| {count} | {trains} | {bare:.1f} | {ours:.1f} | {ours - bare:.1f} |")
+        bare, ours, added = overhead(count, trains == "yes")
+        print(f"| {count} | {trains} | {bare:.1f} | {ours:.1f} | {added:.1f} |")
     print("\n| Ops | Build, s | First run, s | Later runs, ms |\n|---|---|---|---|")
     for length in (500, 5000):
         print(f"| {length:,} |", *(f"{value:.2f} |" for value in growth(length)))

@@ -23,6 +23,7 @@ from jaxops.static.variable import Variable
 from jaxops.tensor import Tensor
 
 _KIND = operator.attrgetter("shape", "dtype", "sharding")
+_MOST_RETIRED_BYTES = 2**24
 
 
 @dataclasses.dataclass
@@ -34,18 +35,22 @@ class _Unfed:
     values: dict[str, Any] | None = None
     steady_shapes: list[tuple[int, ...]] | None = None
     """The shapes of feeds with which a run gave state of the kind that it was given."""
+    is_light: bool = False
+    retired: Any = None
+    """Light values that were replaced. Freeing them can wait until the device is busy again."""
 
-    def advance(self, replay: Replay, fed: Mapping[str, Any], state: Sequence[Any]) -> bool:
-        """Take the new state, unless it must be checked and placed as a Scope's values are."""
+    def following(self, replay: Replay, fed: Mapping[str, Any], state: Sequence[Any]) -> Any:
+        """The values with this state, or ``None`` if it must be checked and placed again."""
         assert self.values is not None
+        self.retired = None
         shapes = [fed[name].shape for name in self.fed_names]
         if shapes != self.steady_shapes or replay.graph.is_cut:
             for name, value in zip(replay.state_names, state, strict=True):
                 if name in self.values and _KIND(value) != _KIND(self.values[name]):
-                    return False
+                    return None
             self.steady_shapes = shapes
-        self.values.update(zip(replay.state_names, state, strict=True))
-        return True
+            self.is_light = sum(x.nbytes for x in state) <= _MOST_RETIRED_BYTES
+        return self.values | dict(zip(replay.state_names, state, strict=True))
 
 
 def _refuse_missing(variable: Variable) -> None:
@@ -155,14 +160,17 @@ class Executor:
         else:
             with jax.default_device(self._device):
                 results, checks = replay.graph.run(inputs, key, outermost)
+        del inputs  # all that can be done while the device works is done now
+        state = results[count:]
+        following = unfed.following(replay, fed, state) if state else None
         if count and as_numpy:
             replay.poller.wait(results[count - 1])
         convert: Any = np.array if as_numpy else self._as_tensor
         fetched = [convert(x) for x in results[:count]]
         for check in checks:
             check.run()
-        if replay.state:
-            state = results[count:]
-            is_current = unfed.advance(replay, fed, state)
-            scope.store(replay.scope_names, state, keeping=replay if is_current else None)
+        if state:
+            if following is not None:
+                unfed.retired, unfed.values = unfed.values if unfed.is_light else None, following
+            scope.store(replay.scope_names, state, keeping=None if following is None else replay)
         return fetched
