@@ -32,7 +32,8 @@ class _Unfed:
 
     placement: Any
     fed_names: set[str]
-    values: dict[str, Any] | None = None
+    values: list[Any] | None = None
+    """In the order of the graph's inputs. Each run puts its feeds in a copy."""
     steady_shapes: list[tuple[int, ...]] | None = None
     """The shapes of feeds with which a run gave state of the kind that it was given."""
     is_light: bool = False
@@ -43,14 +44,18 @@ class _Unfed:
         """The values with this state, or ``None`` if it must be checked and placed again."""
         assert self.values is not None
         self.retired = None
+        values = self.values.copy()
+        for place, value in zip(replay.state_places, state, strict=True):
+            if place is not None and values[place] is not None:
+                values[place] = value
         shapes = [fed[name].shape for name in self.fed_names]
         if shapes != self.steady_shapes or replay.graph.is_cut:
-            for name, value in zip(replay.state_names, state, strict=True):
-                if name in self.values and _KIND(value) != _KIND(self.values[name]):
-                    return None
+            pairs = zip(self.values, values, strict=True)
+            if any(old is not new and _KIND(old) != _KIND(new) for old, new in pairs):
+                return None
             self.steady_shapes = shapes
             self.is_light = sum(x.nbytes for x in state) <= _MOST_RETIRED_BYTES
-        return self.values | dict(zip(replay.state_names, state, strict=True))
+        return values
 
 
 def _refuse_missing(variable: Variable) -> None:
@@ -104,7 +109,8 @@ class Executor:
             # Entered before the Scope is read, so that another thread's write removes it.
             known = scope.derived[replay] = _Unfed(self._whole, set(fed))
             unfed = (variable for variable in replay.inputs if variable.name not in fed)
-            known.values = {v.name: self._from_scope(v, scope) for v in unfed} | replay.constants()
+            found = {v.name: self._from_scope(v, scope) for v in unfed} | replay.constants()
+            known.values = [found.get(name) for name in replay.graph.inputs]
         return known
 
     def _from_feed(self, variable: Variable, value: Any, must_copy: bool) -> Any:
@@ -149,10 +155,10 @@ class Executor:
         # JAX may keep NumPy's memory in a result; that is safe only if we copy all results.
         must_copy = bool(replay.state) or not as_numpy
         unfed = self._unfed(replay, fed, scope)
-        inputs = {**(unfed.values or {})}
+        inputs = [*(unfed.values or ())]
         for name in fed:
-            if name in replay.names:
-                inputs[name] = self._from_feed(block.vars[name], fed[name], must_copy)
+            if (place := replay.places.get(name)) is not None:
+                inputs[place] = self._from_feed(block.vars[name], fed[name], must_copy)
         key, count = generator.next_key() if replay.graph.draws else None, replay.fetch_count
         outermost = (as_numpy and count > 0) or is_outermost()  # NumPy takes no tracer
         if self._is_default and jax.default_device.value is None:

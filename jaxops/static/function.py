@@ -87,7 +87,8 @@ class Function:
             values.update(self._filters.stand_ins(values))
         if graph.draws and key is None:
             key = generator.next_key()
-        results, checks = graph.run(values, key if graph.draws else None, outermost)
+        ordered = [values[name] for name in graph.inputs]
+        results, checks = graph.run(ordered, key if graph.draws else None, outermost)
         for check in checks:
             check.run()
         results = [x if isinstance(x, jax.Array) else as_arrays(x) for x in results]

@@ -99,15 +99,17 @@ class Graph:
         if any(step.op is differentiation.GRADIENTS for step in self.steps):
             self.steps, self.results = differentiation.expand(self.steps, results, call)
         self._cuts: frozenset[Operation] = frozenset()
-        self._stages = self._plan()
+        self._plan()
 
-    def _plan(self) -> list[_Stage]:
+    def _plan(self) -> None:
         stages, wanted = [], list(dict.fromkeys(self.results))
         runs = itertools.groupby(self.steps, self._cuts.__contains__)
         for is_cut, steps in reversed([(is_cut, list(steps)) for is_cut, steps in runs]):
             stages.append(stage := _stage(steps, wanted, not is_cut))
             wanted = sorted(set(wanted).difference(stage.outputs).union(stage.inputs))
-        return stages[::-1]
+        self._stages = stages[::-1]
+        is_whole = [(s.inputs, s.outputs) for s in stages] == [(self.inputs, list(self.results))]
+        self._whole = stages[0] if is_whole else None
 
     @property
     def is_cut(self) -> bool:
@@ -120,29 +122,31 @@ class Graph:
         checks = _interpret(self.steps, values, key)
         return [values[name] for name in self.results], checks
 
-    def run(
-        self, inputs: Mapping[str, Any], key: Any, outermost: bool
-    ) -> tuple[list[Any], list[Check]]:
-        """The same, compiled once for each set of shapes. ``outermost`` is ``is_outermost()``."""
+    def run(self, inputs: list[Any], key: Any, outermost: bool) -> tuple[list[Any], list[Check]]:
+        """The same, compiled once for each set of shapes. ``outermost`` is ``is_outermost()``.
+
+        The inputs are in the order of ``self.inputs``.
+        """
         while True:
-            values = inputs
-            written: dict[str, Any] = {}
-            checks: list[Check] = []
             try:
-                for stage in self._stages:
-                    for check in checks:  # a later stage may read a bad value on the host
-                        check.run()
-                    if written:
-                        values = {**values, **written}
-                    run = stage.run_outermost if outermost else stage.run
-                    results, checks = run([values[name] for name in stage.inputs], key)
-                    if stage is self._stages[-1] and stage.outputs == self.results:
-                        return results, checks
-                    written = dict(zip(stage.outputs, results, strict=True))
-                return [written[n] if n in written else values[n] for n in self.results], checks
+                if whole := self._whole:
+                    return (whole.run_outermost if outermost else whole.run)(inputs, key)
+                return self._in_stages(dict(zip(self.inputs, inputs, strict=True)), key, outermost)
             except _CutError as cut:
                 self._cuts |= {cut.args[0]}
-                self._stages = self._plan()
+                self._plan()
+
+    def _in_stages(
+        self, values: dict[str, Any], key: Any, outermost: bool
+    ) -> tuple[list[Any], list[Check]]:
+        checks: list[Check] = []
+        for stage in self._stages:
+            for check in checks:  # a later stage may read a bad value on the host
+                check.run()
+            run = stage.run_outermost if outermost else stage.run
+            results, checks = run([values[name] for name in stage.inputs], key)
+            values.update(zip(stage.outputs, results, strict=True))
+        return [values[name] for name in self.results], checks
 
 
 _graphs: weakref.WeakKeyDictionary[Body, Graph] = weakref.WeakKeyDictionary()
@@ -160,4 +164,6 @@ def call(
     """Run a body. Under a trace it is not compiled apart, so that known values stay known."""
     graph = graph_of(body)
     inputs = {**captured, **dict(zip(body.parameters, arguments, strict=True))}
-    return graph.trace(inputs, key) if is_staging() else graph.run(inputs, key, is_outermost())
+    if is_staging():
+        return graph.trace(inputs, key)
+    return graph.run([inputs[name] for name in graph.inputs], key, is_outermost())

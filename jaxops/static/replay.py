@@ -22,7 +22,8 @@ class Replay:
         self.scope_names = [variable.scope_name for variable in self.state]
         self.graph = Graph(block.ops, [*fetches, *self.state_names])
         self.inputs = [block.vars[n] for n in self.graph.inputs if n not in block.constants]
-        self.names = {variable.name for variable in self.inputs}
+        self.places = {name: i for i, name in enumerate(self.graph.inputs)}
+        self.state_places = [self.places.get(name) for name in self.state_names]
         self.fetch_count = len(fetches)
         self.poller = Poller()
         self._constants = {n: block.constants[n] for n in self.graph.inputs if n in block.constants}
