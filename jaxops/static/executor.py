@@ -1,8 +1,6 @@
 """Running Programs."""
 
-import dataclasses
-import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -14,48 +12,15 @@ from jaxops.core.checks import require
 from jaxops.core.staging import is_outermost
 from jaxops.errors import ArgumentTypeError, JaxopsError, blaming
 from jaxops.places import Place, as_place
+from jaxops.static.block import Block
 from jaxops.static.feeding import checked_feed, conforming
 from jaxops.static.guards import program_or_default
+from jaxops.static.inputs import Inputs, handed_over
 from jaxops.static.program import Program
 from jaxops.static.replay import Replay, replay_of
 from jaxops.static.scope import Scope, scope_or_global
 from jaxops.static.variable import Variable
 from jaxops.tensor import Tensor
-
-_KIND = operator.attrgetter("shape", "dtype", "sharding")
-_MOST_RETIRED_BYTES = 2**24
-
-
-@dataclasses.dataclass
-class _Unfed:
-    """The inputs that an Executor found in a Scope, when these others were fed."""
-
-    placement: Any
-    fed_names: set[str]
-    values: list[Any] | None = None
-    """In the order of the graph's inputs. Each run puts its feeds in a copy."""
-    steady_shapes: list[tuple[int, ...]] | None = None
-    """The shapes of feeds with which a run gave state of the kind that it was given."""
-    is_light: bool = False
-    retired: Any = None
-    """Light values that were replaced. Freeing them can wait until the device is busy again."""
-
-    def following(self, replay: Replay, fed: Mapping[str, Any], state: Sequence[Any]) -> Any:
-        """The values with this state, or ``None`` if it must be checked and placed again."""
-        assert self.values is not None
-        self.retired = None
-        values = self.values.copy()
-        for place, value in zip(replay.state_places, state, strict=True):
-            if place is not None and values[place] is not None:
-                values[place] = value
-        shapes = [fed[name].shape for name in self.fed_names]
-        if shapes != self.steady_shapes or replay.graph.is_cut:
-            pairs = zip(self.values, values, strict=True)
-            if any(old is not new and _KIND(old) != _KIND(new) for old, new in pairs):
-                return None
-            self.steady_shapes = shapes
-            self.is_light = sum(x.nbytes for x in state) <= _MOST_RETIRED_BYTES
-        return values
 
 
 def _refuse_missing(variable: Variable) -> None:
@@ -101,13 +66,13 @@ class Executor:
             value = conforming(value, spec, f"scope variable {variable.name!r}")
         return value if value.sharding == self._whole else jax.device_put(value, self._whole)
 
-    def _unfed(self, replay: Replay, fed: Mapping[str, Any], scope: Scope) -> _Unfed:
+    def _unfed(self, replay: Replay, fed: Mapping[str, Any], scope: Scope) -> Inputs:
         """The other inputs. They are not checked again until the Scope changes."""
-        known: _Unfed | None = scope.derived.get(replay)
+        known: Inputs | None = scope.derived.get(replay)
         is_same = known and known.placement is self._whole and known.fed_names == fed.keys()
         if known is None or known.values is None or not is_same:
             # Entered before the Scope is read, so that another thread's write removes it.
-            known = scope.derived[replay] = _Unfed(self._whole, set(fed))
+            known = scope.derived[replay] = Inputs(self._whole, fed)
             unfed = (variable for variable in replay.inputs if variable.name not in fed)
             found = {v.name: self._from_scope(v, scope) for v in unfed} | replay.constants()
             known.values = [found.get(name) for name in replay.graph.inputs]
@@ -115,8 +80,7 @@ class Executor:
 
     def _from_feed(self, variable: Variable, value: Any, must_copy: bool) -> Any:
         if isinstance(value, np.ndarray):
-            # A new object, since JAX may remember this one as narrowed to 32 bits.
-            value = value.copy() if must_copy else value.view()
+            value = handed_over(value, must_copy)
             if self._split is None:
                 return value
         assert variable.declared is not None
@@ -126,6 +90,18 @@ class Executor:
             return jax.device_put(value, self._split)
         is_placed = getattr(value, "sharding", None) == self._whole
         return value if is_placed else jax.device_put(value, self._whole)
+
+    def _with_feed(
+        self, known: Inputs, replay: Replay, block: Block, fed: Mapping[str, Any], must_copy: bool
+    ) -> list[Any]:
+        inputs, places = [*(known.values or ())], replay.places
+        for name in fed.keys() & places.keys():
+            inputs[places[name]] = self._from_feed(block.vars[name], fed[name], must_copy)
+        if self._split is None:
+            known.last_feeds = {
+                name: (places.get(name), x.shape, x.dtype) for name, x in fed.items()
+            }
+        return inputs
 
     def run(
         self,
@@ -151,14 +127,15 @@ class Executor:
     def _run(self, program: Any, feed: Any, fetch_list: Any, scope: Any, as_numpy: bool) -> Any:
         """This runs with cold caches, where each Python call costs about a microsecond."""
         block, scope = program_or_default(program).global_block(), scope_or_global(scope)
-        replay, fed = replay_of(block, fetch_list), checked_feed(block.vars, feed)
+        replay = replay_of(block, fetch_list)
         # JAX may keep NumPy's memory in a result; that is safe only if we copy all results.
         must_copy = bool(replay.state) or not as_numpy
-        unfed = self._unfed(replay, fed, scope)
-        inputs = [*(unfed.values or ())]
-        for name in fed:
-            if (place := replay.places.get(name)) is not None:
-                inputs[place] = self._from_feed(block.vars[name], fed[name], must_copy)
+        known = scope.derived.get(replay)
+        inputs = known.refed(feed, must_copy) if known and known.placement is self._whole else None
+        if known is None or inputs is None:
+            feed = checked_feed(block.vars, feed)
+            known = self._unfed(replay, feed, scope)
+            inputs = self._with_feed(known, replay, block, feed, must_copy)
         key, count = generator.next_key() if replay.graph.draws else None, replay.fetch_count
         outermost = (as_numpy and count > 0) or is_outermost()  # NumPy takes no tracer
         if self._is_default and jax.default_device.value is None:
@@ -168,7 +145,7 @@ class Executor:
                 results, checks = replay.graph.run(inputs, key, outermost)
         del inputs  # all that can be done while the device works is done now
         state = results[count:]
-        following = unfed.following(replay, fed, state) if state else None
+        following = known.following(replay, feed, state) if state else None
         if count and as_numpy:
             replay.poller.wait(results[count - 1])
         convert: Any = np.array if as_numpy else self._as_tensor
@@ -177,6 +154,6 @@ class Executor:
             check.run()
         if state:
             if following is not None:
-                unfed.retired, unfed.values = unfed.values if unfed.is_light else None, following
+                known.advance(following)
             scope.store(replay.scope_names, state, keeping=None if following is None else replay)
         return fetched

@@ -108,13 +108,10 @@ class Graph:
             stages.append(stage := _stage(steps, wanted, not is_cut))
             wanted = sorted(set(wanted).difference(stage.outputs).union(stage.inputs))
         self._stages = stages[::-1]
+        self.is_cut = bool(self._cuts)
+        """Whether an op ran on the host, so that the results' shapes may depend on values."""
         is_whole = [(s.inputs, s.outputs) for s in stages] == [(self.inputs, list(self.results))]
         self._whole = stages[0] if is_whole else None
-
-    @property
-    def is_cut(self) -> bool:
-        """Whether an op ran on the host, so that the results' shapes may depend on values."""
-        return bool(self._cuts)
 
     def trace(self, inputs: Mapping[str, Any], key: Any) -> tuple[list[Any], list[Check]]:
         """The results, and the checks to make on them, as part of the caller's trace."""

@@ -44,7 +44,8 @@ class Replay:
 
 def replay_of(block: Block, fetch_list: Any, writes_state: bool = True) -> Replay:
     """The Replay for these fetches, kept until the Program changes."""
-    fetches = tuple([block.own(variable).name for variable in as_slot(fetch_list)])
+    given = fetch_list if type(fetch_list) is list else as_slot(fetch_list)
+    fetches = tuple([block.own(variable).name for variable in given])
     replay = block.compiled.get((fetches, writes_state))
     if replay is None:
         replay = block.compiled[fetches, writes_state] = Replay(block, fetches, writes_state)
