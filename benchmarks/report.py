@@ -60,8 +60,9 @@ def print_summary(results, names):
 
     header = ["Geometric mean", "vs fastest peer", "vs Paddle", "vs plain JAX"]
     _print_table(header, [[label, *means(group)] for label, group in groups.items() if group])
-    first = sorted(((results["jaxops"][f"{name}/first"], name) for name in ops), reverse=True)
-    print("Slowest first calls:", "; ".join(f"{name} {t:.2f} s" for t, name in first[:3]))
+    ours = results["jaxops"]
+    extra = sorted(((ours[f"{name}/first"] - ours[name], name) for name in ops), reverse=True)
+    print("Slowest to compile:", "; ".join(f"{name} {t:.2f} s" for t, name in extra[:5]))
 
 
 def draw(results, names, path):
