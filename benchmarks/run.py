@@ -1,9 +1,11 @@
 """Time jaxops beside plain JAX, Paddle and PyTorch, and check that their results agree.
 
-Each library runs in a process of its own, with every core. Rows are printed worst first.
+Each library runs in a process of its own, with every core. They take turns at each workload, so
+that they meet the same load on the machine. Rows are printed worst first.
 """
 
 import argparse
+import contextlib
 import random
 import re
 import sys
@@ -16,18 +18,17 @@ from libraries import LIBRARIES, Setting
 from report import PEERS, draw, print_summary, print_times
 from steps import STEPS
 from timing import median_seconds
-from workers import run_worker
+from workers import give_turn, start_worker, turns
 from workloads import WORKLOADS as OPS
 
 WORKLOADS = OPS | STEPS
 TOLERANCES = {"float32": 1e-3, "bfloat16": 5e-2}  # as a share of the largest value
 
 
-def measure(library, path, names, options):
+def measure(library, path, options):
     lib, found = LIBRARIES[library](Setting(options.device, options.dtype)), {}
     queued = 1 if options.device == "cpu" else 10  # a GPU's users do not wait for each call
-    # What the allocator holds depends on what ran before, so each process has its own order.
-    for name in random.sample(names, len(names)):
+    for name in filter(None, turns()):
         if library != "torch.compile" or name in STEPS:
             try:
                 call = WORKLOADS[name](lib, options.seed, options.scale)
@@ -51,21 +52,30 @@ def measure(library, path, names, options):
     np.savez(path, **found)
 
 
-def in_own_process(library, folder):
-    path = Path(folder) / f"{library}.npz"
-    print(f"timing {library}", file=sys.stderr)
-    run_worker(library == "paddle", *sys.argv[1:], "--worker", library, path, check=True)
-    return dict(np.load(path))
-
-
-def in_rounds(options):
-    """For each library, the median of what its processes found."""
-    libraries = ["jaxops", *options.against]
+def one_round(libraries, names):
+    """What a fresh process for each library found."""
     with tempfile.TemporaryDirectory() as folder:
-        rounds = [
-            {library: in_own_process(library, folder) for library in libraries}
-            for _ in range(options.rounds)
-        ]
+        paths = {library: Path(folder) / f"{library}.npz" for library in libraries}
+        with contextlib.ExitStack() as stack:
+            workers = [
+                stack.enter_context(
+                    start_worker(library == "paddle", *sys.argv[1:], "--worker", library, path)
+                )
+                for library, path in paths.items()
+            ]
+            for worker in workers:
+                give_turn(worker, "")  # until all have started
+            # What the allocator holds depends on what ran before, so each round has its own order.
+            for name in random.sample(names, len(names)):
+                print(f"timing {name}", file=sys.stderr)
+                for worker in random.sample(workers, len(workers)):
+                    give_turn(worker, name)
+        return {library: dict(np.load(path)) for library, path in paths.items()}
+
+
+def in_rounds(names, options):
+    """For each library, the median of what its processes found."""
+    rounds = [one_round(["jaxops", *options.against], names) for _ in range(options.rounds)]
     return {
         library: {key: np.median([found[library][key] for found in rounds], 0) for key in first}
         for library, first in rounds[0].items()
@@ -100,8 +110,8 @@ def main():
     if not names:
         parser.error(f"no workload matches {options.pattern!r}")
     if options.worker:
-        return measure(*options.worker, names, options)
-    results = in_rounds(options)
+        return measure(*options.worker, options)
+    results = in_rounds(names, options)
     print_times(results, names)
     print_summary(results, names)
     if options.chart:
