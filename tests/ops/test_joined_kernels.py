@@ -11,7 +11,7 @@ import jaxops as jo
 import jaxops.nn.functional as F
 from tests.samples import draw, f32
 
-ROWS = 4100  # enough for one kernel
+MANY = 4100  # rows, enough for one kernel
 ALONG_ROWS = {
     "layer_norm": lambda x, w: F.layer_norm(x, len(w), w, w),
     "bare layer_norm": lambda x, w: F.layer_norm(x, len(w)),
@@ -23,7 +23,7 @@ ALONG_ROWS = {
 
 @pytest.mark.parametrize("name", ALONG_ROWS)
 def test_many_rows_give_what_a_few_do(name):
-    fn, x, w = ALONG_ROWS[name], draw(ROWS, 12, dtype=f32), draw(12, dtype=f32)
+    fn, x, w = ALONG_ROWS[name], draw(MANY, 12, dtype=f32), draw(12, dtype=f32)
     x[1], x[2], x[3, 4], x[4, 0], x[5, 7] = 0, x[2] + 100, np.nan, np.inf, -np.inf
 
     def results(x):
