@@ -16,8 +16,8 @@ from jaxops.core.meshes import is_for_one_device, varying_like
 
 _Result = TypeVar("_Result")
 
-JOINS_SUMS_SAFELY = jax.__version_info__ >= (0, 12)
-"""Before, a kernel that joins a sum to a product or to broadcast values may read stray memory."""
+JOINS_SUMS_SAFELY = jax.__version_info__ >= (0, 12, 2)
+"""Up to 0.12.0, a kernel that joins a sum to a product may read stray memory."""
 
 
 def apart(x: Array, tag: int) -> Array:

@@ -4,7 +4,7 @@ A half-precision product that accumulates in float32 has a float32 cotangent, so
 gradients in float32, at half the speed or less. And the gradient of a weight sums over the rows of
 both operands, for which XLA's CPU backend has only a slow kernel.
 
-Worse, before JAX 0.12 a product that XLA joins to a nearby sum on CPU may be wrong: it reads stray
+Worse, up to JAX 0.12.0 a product that XLA joins to a nearby sum on CPU may be wrong: it reads stray
 memory if its second operand is a broadcast number, as ``ones`` is. So large ones are fenced there.
 
 This primitive is ``dot_general`` with the cotangent rounded first, and the operands arranged. Its
